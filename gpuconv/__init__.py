@@ -25,8 +25,10 @@ from gpuconv.convolutions import (
 from gpuconv.emulator import emulate
 from gpuconv.quantized import conv2d_integer, conv2d_quantized
 from gpuconv.tuning.tune import tune
+from gpuconv.version import __version__
 
 __all__ = [
+    "__version__",
     "cases",
     "conv1d",
     "conv1d_grad_input",
