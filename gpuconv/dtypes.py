@@ -20,6 +20,8 @@ CODES = (INT8, UINT8)  # of a quantised convolution
 FLOATS = (FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
 COMPLEXES = (COMPLEX64, COMPLEX128)
 
+POISON_BYTE = 0xFF  # memory full of it is NaN in every floating-point type
+
 
 def parse_dtype(name: str, value: Any) -> DType:
     try:

@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 KIB = 1024
 WARP_THREADS = 32
+WARPGROUP_THREADS = 4 * WARP_THREADS
+SECTOR_BYTES = 32  # the least that moves to or from global memory
+MBARRIER_BYTES = 8
 
 # The same on every architecture from sm_75 on.
 MAX_GRID = (2**31 - 1, 65_535, 65_535)

@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from gpuconv.emulator.lanes import Array
-from gpuconv.target import WARP_THREADS
+from gpuconv.target import SECTOR_BYTES, WARP_THREADS
 
-SECTOR_BYTES = 32
 BANKS = 32
 BANK_BYTES = 4
 IDLE = -1  # the address of a lane that takes no part in an access

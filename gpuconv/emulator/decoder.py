@@ -6,9 +6,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from gpuconv.dtypes import POISON_BYTE
 from gpuconv.emulator.cohort import Cohort, Step
 from gpuconv.emulator.errors import Fault
-from gpuconv.emulator.lanes import POISON_BYTE, Array
+from gpuconv.emulator.lanes import Array
 from gpuconv.emulator.parser import Entry, Instruction, Scope
 from gpuconv.emulator.segment import assign_addresses
 

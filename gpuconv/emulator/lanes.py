@@ -19,9 +19,6 @@ Array: TypeAlias = NDArray[Any]
 # Tested by identity, which makes the usual case free.
 EVERY_LANE: Array = np.ones((1, 1), bool)
 
-# Every float format reads all ones as NaN.
-POISON_BYTE = 0xFF
-
 
 def compact(mask: Array) -> Array:
     """The same mask, without the axes along which it does not vary."""

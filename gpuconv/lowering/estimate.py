@@ -16,7 +16,6 @@ MEMORY_LATENCY_CYCLES = 600  # of a load that misses L1
 DRAM_EFFICIENCY = 0.9  # a copy on an H100 moves about 3.0 of its 3.35 TB/s
 L2_BYTES_PER_CYCLE = 32  # to one SM, while all are asking
 SHARED_BYTES_PER_CYCLE = 128  # 32 banks of 4 bytes; L1 looks up one line of that size a cycle
-SECTOR_BYTES = 32
 SCHEDULERS = 4  # of an SM; each issues one warp's instruction a cycle
 
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 from gpuconv.axis import ceil_div
 from gpuconv.lowering.estimate import (
     MEMORY_LATENCY_CYCLES,
-    SECTOR_BYTES,
     SHARED_BYTES_PER_CYCLE,
     Phase,
     Work,
@@ -20,7 +19,13 @@ from gpuconv.lowering.patch_layout import Strips
 from gpuconv.lowering.patched import Patched
 from gpuconv.lowering.quantization import requantize_instructions
 from gpuconv.problem import Problem
-from gpuconv.target import MAX_REGISTERS_PER_THREAD, REGISTERS_PER_SM, WARP_THREADS, Target
+from gpuconv.target import (
+    MAX_REGISTERS_PER_THREAD,
+    REGISTERS_PER_SM,
+    SECTOR_BYTES,
+    WARP_THREADS,
+    Target,
+)
 from gpuconv.tensor import VECTOR_BYTES
 
 MOST_BLOCK_TILES = 8  # enough to pay for a resident filter

@@ -8,7 +8,6 @@ from gpuconv.axis import ceil_div
 from gpuconv.lowering.estimate import (
     L2_BYTES_PER_CYCLE,
     MEMORY_LATENCY_CYCLES,
-    SECTOR_BYTES,
     Work,
     estimate_us,
     resident_blocks,
@@ -18,7 +17,7 @@ from gpuconv.lowering.geometry import OVERRUN
 from gpuconv.lowering.workspace import Workspace
 from gpuconv.plan import Launch, Pointer
 from gpuconv.problem import Problem
-from gpuconv.target import Target
+from gpuconv.target import SECTOR_BYTES, Target
 from gpuconv.tensor import VECTOR_BYTES, Tensor, channels_last_order
 
 THREADS = 128

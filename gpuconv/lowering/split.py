@@ -12,7 +12,6 @@ from gpuconv.lowering.estimate import (
     L2_BYTES_PER_CYCLE,
     LAUNCH_US,
     MEMORY_LATENCY_CYCLES,
-    SECTOR_BYTES,
     Work,
     estimate_us,
 )
@@ -23,7 +22,7 @@ from gpuconv.lowering.product import Product
 from gpuconv.lowering.workspace import Workspace
 from gpuconv.plan import Launch
 from gpuconv.problem import Problem
-from gpuconv.target import Target
+from gpuconv.target import SECTOR_BYTES, Target
 from gpuconv.tensor import VECTOR_BYTES, Tensor
 
 MOST_CANDIDATES = 3  # of one list of tiles: each is a kernel more to compile, tune and validate

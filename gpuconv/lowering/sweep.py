@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from gpuconv.axis import ceil_div
-from gpuconv.lowering.estimate import SECTOR_BYTES
 from gpuconv.lowering.fields import Constant, Index
+from gpuconv.target import SECTOR_BYTES
 from gpuconv.tensor import VECTOR_BYTES
 
 STEPS = 8  # of a walk, at most

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from gpuconv.cases import Case
-from gpuconv.dtypes import parse_dtype
+from gpuconv.dtypes import POISON_BYTE, parse_dtype
 from gpuconv.plan import OUTPUT
 from gpuconv.runtime import import_cupy, transfer
 from gpuconv.validation.codes import CodeValues
 from gpuconv.validation.layouts import Arrangement
-from gpuconv.validation.views import GUARD_BYTES, POISON_BYTE
+from gpuconv.validation.views import GUARD_BYTES
 
 # An array on the GPU repeats this many values. It is prime, so that an offset which is wrong by a
 # power of two, or by whole rows or samples, lands on other values.

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gpuconv.dtypes import DType
+from gpuconv.dtypes import POISON_BYTE, DType
 from gpuconv.plan import ALLOCATION_ALIGNMENT_BYTES
 
-POISON_BYTE = 0xFF  # NaN in every floating-point type
 GUARD_BYTES = 16 * ALLOCATION_ALIGNMENT_BYTES
 
 

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 
 from gpuconv.emulator.hopper.waits import Poll, Team
 from gpuconv.emulator.parser import Entry
+from gpuconv.target import REGISTERS_PER_SM, WARPGROUP_THREADS
 
-WARPGROUP_THREADS = 128
 REGISTER_COUNTS = range(24, 257, 8)
-_REGISTERS_PER_SM = 65_536
 
 
 @dataclass
@@ -25,7 +24,7 @@ def _registers_at_entry(entry: Entry) -> int | None:
     threads = entry.max_threads or math.prod(entry.required_block or (0,))
     if entry.max_registers or not (threads and entry.min_resident_blocks):
         return entry.max_registers
-    share = _REGISTERS_PER_SM // (threads * entry.min_resident_blocks)
+    share = REGISTERS_PER_SM // (threads * entry.min_resident_blocks)
     return max((count for count in REGISTER_COUNTS if count <= share), default=None)
 
 

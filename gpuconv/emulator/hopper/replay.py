@@ -12,9 +12,8 @@ from gpuconv.emulator.hopper.hazards import Hazards
 from gpuconv.emulator.hopper.layouts import CHUNK_BYTES, Chunks, addresses_of
 from gpuconv.emulator.lanes import Array
 from gpuconv.emulator.races import Event, Kind
-from gpuconv.target import WARP_THREADS
+from gpuconv.target import MBARRIER_BYTES, WARP_THREADS
 
-MBARRIER_BYTES = 8
 _OPERATIONS = {"mbarrier": "a TMA load", "wgmma": "a wgmma", "store": "a TMA store"}
 
 

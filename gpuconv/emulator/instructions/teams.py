@@ -6,9 +6,9 @@ import numpy as np
 
 from gpuconv.emulator.cohort import Cohort
 from gpuconv.emulator.hopper.clocks import Threads
-from gpuconv.emulator.hopper.register_pool import WARPGROUP_THREADS
 from gpuconv.emulator.hopper.waits import Team
 from gpuconv.emulator.lanes import Array, forbid, widen
+from gpuconv.target import WARPGROUP_THREADS
 
 
 def teams(cohort: Cohort, place: str, *values: Array) -> Iterator[tuple[Team, list[int]]]:

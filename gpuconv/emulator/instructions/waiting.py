@@ -8,13 +8,14 @@ from gpuconv.emulator.cohort import Cohort, Step
 from gpuconv.emulator.decoder import Decode, Decoder, parse_integer
 from gpuconv.emulator.errors import Fault
 from gpuconv.emulator.hopper.register_pool import REGISTER_COUNTS
-from gpuconv.emulator.hopper.replay import MBARRIER_BYTES, Replay
+from gpuconv.emulator.hopper.replay import Replay
 from gpuconv.emulator.hopper.waits import Team, Waits
 from gpuconv.emulator.instructions.matrix import decode_aligned
 from gpuconv.emulator.instructions.memory import window_start
 from gpuconv.emulator.instructions.teams import teams, warpgroup_numbers
 from gpuconv.emulator.lanes import EVERY_LANE, Array
 from gpuconv.emulator.parser import Instruction
+from gpuconv.target import MBARRIER_BYTES
 
 
 def may_wait(instruction: Instruction) -> bool:

@@ -17,7 +17,6 @@ from gpuconv.emulator.cohort import Cohort, Step
 from gpuconv.emulator.decoder import Decode, Decoder, parse_integer
 from gpuconv.emulator.errors import Fault
 from gpuconv.emulator.hopper.layouts import operand_chunks
-from gpuconv.emulator.hopper.register_pool import WARPGROUP_THREADS
 from gpuconv.emulator.hopper.replay import Replay
 from gpuconv.emulator.hopper.waits import Team
 from gpuconv.emulator.instructions.matrix import decode_aligned, registers_of
@@ -30,6 +29,7 @@ from gpuconv.emulator.instructions.teams import (
 from gpuconv.emulator.instructions.waiting import decode_group
 from gpuconv.emulator.lanes import Array
 from gpuconv.emulator.speedups import Operation
+from gpuconv.target import WARPGROUP_THREADS
 
 _ROWS = 64
 _COLUMNS = range(8, 257, 8)

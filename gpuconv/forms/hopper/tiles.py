@@ -3,15 +3,13 @@
 from dataclasses import dataclass
 
 from gpuconv.forms.hopper.maps import LINE_BYTES
-from gpuconv.target import Target
+from gpuconv.target import MBARRIER_BYTES, WARPGROUP_THREADS, Target
 
 THREADS = 384
 CONSUMERS = 2
-WARPGROUP_THREADS = 128
 BAND_CHANNELS = 64  # the rows of one wgmma
 MOST_STORE_PIXELS = 128
 MOST_STAGES = 8
-MBARRIER_BYTES = 8
 STAGING_BYTES = MOST_STORE_PIXELS * LINE_BYTES  # of each consumer
 
 

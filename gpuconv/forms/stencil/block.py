@@ -9,13 +9,13 @@ from gpuconv.forms.stencil.pitches import Access, lay_out
 from gpuconv.forms.stencil.seating import Seating
 from gpuconv.forms.stencil.slide import Slide, registers_of
 from gpuconv.lowering.channel_words import input_bytes
-from gpuconv.lowering.estimate import SECTOR_BYTES, resident_blocks
+from gpuconv.lowering.estimate import resident_blocks
 from gpuconv.lowering.planes import Boxes, Planes, Taps
 from gpuconv.lowering.quantization import pads_with_0
 from gpuconv.lowering.slices import is_line, three_axes
 from gpuconv.lowering.sweep import STAGGER_PERIOD, Extent, SharedArray, Sweep
 from gpuconv.problem import Problem
-from gpuconv.target import WARP_THREADS, Target
+from gpuconv.target import SECTOR_BYTES, WARP_THREADS, Target
 from gpuconv.tensor import VECTOR_BYTES
 
 MOST_CHUNK_COLUMNS = 1024

@@ -8,11 +8,10 @@ from typing import NamedTuple
 from gpuconv.axis import balanced, ceil_div
 from gpuconv.forms.stencil.slide import Slide, registers_of
 from gpuconv.lowering.channel_words import input_bytes
-from gpuconv.lowering.estimate import SECTOR_BYTES
 from gpuconv.lowering.slices import three_axes
 from gpuconv.lowering.sweep import Extent
 from gpuconv.problem import Problem
-from gpuconv.target import REGISTERS_PER_SM, WARP_THREADS
+from gpuconv.target import REGISTERS_PER_SM, SECTOR_BYTES, WARP_THREADS
 from gpuconv.tensor import VECTOR_BYTES
 
 MOST_THREADS = 256

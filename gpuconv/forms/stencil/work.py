@@ -9,7 +9,6 @@ from gpuconv.forms.stencil.slide import registers_of
 from gpuconv.lowering.channel_words import input_bytes, lanes_of
 from gpuconv.lowering.estimate import (
     MEMORY_LATENCY_CYCLES,
-    SECTOR_BYTES,
     SHARED_BYTES_PER_CYCLE,
     Phase,
     Work,
@@ -26,7 +25,7 @@ from gpuconv.lowering.quantization import (
 from gpuconv.lowering.slices import three_axes
 from gpuconv.lowering.sweep import Sweep
 from gpuconv.problem import Problem
-from gpuconv.target import WARP_THREADS, Target
+from gpuconv.target import SECTOR_BYTES, WARP_THREADS, Target
 
 SETUP_INSTRUCTIONS = 250
 CHUNK_INSTRUCTIONS = 60

@@ -12,7 +12,6 @@ from gpuconv.lowering.estimate import (
     L2_BYTES_PER_CYCLE,
     MEMORY_LATENCY_CYCLES,
     SCHEDULERS,
-    SECTOR_BYTES,
     SHARED_BYTES_PER_CYCLE,
     Work,
     estimate_us,
@@ -22,7 +21,7 @@ from gpuconv.lowering.estimate import (
 from gpuconv.lowering.fields import Index
 from gpuconv.lowering.quantization import CHANNEL_INSTRUCTIONS, DP4A_RATE, pads_with_0
 from gpuconv.plan import Capacity
-from gpuconv.target import KIB, WARP_THREADS, Target
+from gpuconv.target import KIB, SECTOR_BYTES, WARP_THREADS, Target
 
 WARPS = THREADS // WARP_THREADS
 MAX_ROWS = 4096  # of a strip

@@ -9,7 +9,6 @@ from gpuconv.lowering.estimate import (
     L2_BYTES_PER_CYCLE,
     MEMORY_LATENCY_CYCLES,
     SCHEDULERS,
-    SECTOR_BYTES,
     SHARED_BYTES_PER_CYCLE,
     Work,
     overlapped,
@@ -17,7 +16,7 @@ from gpuconv.lowering.estimate import (
 )
 from gpuconv.lowering.planes import share_of_taps
 from gpuconv.lowering.sweep import Sweep
-from gpuconv.target import WARP_THREADS, Target
+from gpuconv.target import SECTOR_BYTES, WARP_THREADS, Target
 
 REGISTERS = 128
 MATRIX_WAVEFRONTS = 4

@@ -8,7 +8,6 @@ from gpuconv.axis import ceil_div
 from gpuconv.lowering.candidate import Candidate
 from gpuconv.lowering.estimate import (
     MEMORY_LATENCY_CYCLES,
-    SECTOR_BYTES,
     Phase,
     Work,
     estimate_us,
@@ -25,7 +24,7 @@ from gpuconv.operations.input_gradient.phase_tile import Tile, tile_for, words_o
 from gpuconv.operations.input_gradient.phases import tap_step
 from gpuconv.plan import Capacity, Launch
 from gpuconv.problem import Problem
-from gpuconv.target import WARP_THREADS, Target
+from gpuconv.target import SECTOR_BYTES, WARP_THREADS, Target
 
 THREADS = 128
 MOST_STRIDE = 4

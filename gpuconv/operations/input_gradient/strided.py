@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from gpuconv.families import Family
 from gpuconv.lowering.candidate import Candidate
-from gpuconv.lowering.estimate import DRAM_EFFICIENCY, SECTOR_BYTES
+from gpuconv.lowering.estimate import DRAM_EFFICIENCY
 from gpuconv.lowering.workspace import Workspace
 from gpuconv.operations.input_gradient import direct, interleave, products
 from gpuconv.operations.input_gradient.phases import Comb, Part, crossed, phase_count, single_phases
 from gpuconv.plan import Launch
 from gpuconv.problem import Problem
-from gpuconv.target import Target
+from gpuconv.target import SECTOR_BYTES, Target
 from gpuconv.tensor import Tensor
 
 MOST_PHASES = 16

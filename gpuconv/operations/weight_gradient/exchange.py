@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from gpuconv.axis import Axis, ceil_div
 from gpuconv.dtypes import sum_dtype
 from gpuconv.lowering.candidate import Candidate
-from gpuconv.lowering.estimate import SECTOR_BYTES, estimate_us
+from gpuconv.lowering.estimate import estimate_us
 from gpuconv.lowering.fields import Index
 from gpuconv.lowering.gemm import Gemm, Output
 from gpuconv.lowering.geometry import index_for
@@ -23,7 +23,7 @@ from gpuconv.operations.weight_gradient.partials import Partials
 from gpuconv.operations.weight_gradient.splits import room_bytes, split_counts
 from gpuconv.plan import Launch
 from gpuconv.problem import Problem
-from gpuconv.target import Target
+from gpuconv.target import SECTOR_BYTES, Target
 from gpuconv.tensor import Tensor
 
 WIDE_INDEX_REGISTERS = 32  # to find a pixel in 64 bits, set so that no candidate spills

@@ -4,18 +4,12 @@ import math
 from dataclasses import dataclass, replace
 
 from gpuconv.axis import ceil_div
-from gpuconv.lowering.estimate import (
-    L2_BYTES_PER_CYCLE,
-    MEMORY_LATENCY_CYCLES,
-    SECTOR_BYTES,
-    Work,
-    estimate_us,
-)
+from gpuconv.lowering.estimate import L2_BYTES_PER_CYCLE, MEMORY_LATENCY_CYCLES, Work, estimate_us
 from gpuconv.lowering.fields import specialise
 from gpuconv.lowering.geometry import common_constants, index_for, pack_geometry
 from gpuconv.plan import Launch
 from gpuconv.problem import Problem
-from gpuconv.target import Target
+from gpuconv.target import SECTOR_BYTES, Target
 from gpuconv.tensor import VECTOR_BYTES, Tensor
 
 THREADS = 256

@@ -10,7 +10,6 @@ from gpuconv.dtypes import sum_dtype, term_fmas
 from gpuconv.lowering.candidate import Candidate
 from gpuconv.lowering.estimate import (
     MEMORY_LATENCY_CYCLES,
-    SECTOR_BYTES,
     Phase,
     Work,
     estimate_us,
@@ -26,7 +25,7 @@ from gpuconv.operations.weight_gradient.run_thread import RunThread, threads_for
 from gpuconv.operations.weight_gradient.splits import Destination, best_splits
 from gpuconv.plan import Capacity, Launch
 from gpuconv.problem import Problem
-from gpuconv.target import MAX_REGISTERS_PER_THREAD, WARP_THREADS, Target
+from gpuconv.target import MAX_REGISTERS_PER_THREAD, SECTOR_BYTES, WARP_THREADS, Target
 
 THREADS = 128
 WARPS = THREADS // WARP_THREADS
