@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, Self
 
-from gpuconv.axis import Axis
+from gpuconv.axis import UNIT_AXIS, Axis
 from gpuconv.dtypes import DType
 from gpuconv.quantization import HostNumbers
 from gpuconv.tensor import Tensor
@@ -136,6 +136,12 @@ class Problem:
     @property
     def spatial_axes(self) -> range:
         return range(2, 2 + len(self.axes))
+
+    @property
+    def three_axes(self) -> tuple[Axis, Axis, Axis]:
+        """Deep, down and across. A picture is a volume of one slice."""
+        deep, down, across = (UNIT_AXIS, *self.axes)[-3:]
+        return deep, down, across
 
     def depth_axes(self, channels_fastest: bool) -> tuple[int, ...]:
         """The filter's axes that make up the depth, the slowest first."""

@@ -89,6 +89,19 @@ class Tensor:
         jumps = [stride for axis, stride in enumerate(self.strides) if axis not in within_run]
         return math.gcd(self.alignment_bytes // self.dtype.itemsize, run, *jumps)
 
+    def runs_on(self, slower: int, faster: int) -> bool:
+        """Whether the steps along `faster` go on evenly into the next index of `slower`."""
+        sizes, steps = self.shape, self.strides_bytes
+        return 1 in (sizes[slower], sizes[faster]) or steps[slower] == sizes[faster] * steps[faster]
+
+    def merged(self, axis: int, faster: int) -> Self:
+        """`axis` takes in one that `runs_on` into it, and which is left with a size of 1."""
+        shape, strides_bytes = list(self.shape), list(self.strides_bytes)
+        if shape[faster] > 1:
+            strides_bytes[axis] = strides_bytes[faster]
+        shape[axis], shape[faster] = shape[axis] * shape[faster], 1
+        return replace(self, shape=tuple(shape), strides_bytes=tuple(strides_bytes))
+
     def take(self, axis: int, indices: range) -> Self:
         """A view of these indices along one axis."""
         shape, strides_bytes = list(self.shape), list(self.strides_bytes)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gpuconv.forms import stencil, streaming, toeplitz
 from gpuconv.lowering.candidate import Candidate
-from gpuconv.lowering.slices import with_dilation_as_rows
+from gpuconv.lowering.views.lines import with_dilation_as_rows
 from gpuconv.lowering.workspace import Workspace
 from gpuconv.problem import Problem
 from gpuconv.target import Target

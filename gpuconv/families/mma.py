@@ -10,7 +10,7 @@ from gpuconv.lowering import tensor_cores
 from gpuconv.lowering.candidate import Candidate
 from gpuconv.lowering.gemm import suits_channels
 from gpuconv.lowering.tensor_tiles import Arithmetic, Tile, vector_candidates
-from gpuconv.lowering.whole_window import as_one_tap
+from gpuconv.lowering.views.whole_window import as_one_tap
 from gpuconv.lowering.workspace import Workspace
 from gpuconv.problem import Problem
 from gpuconv.target import Target

@@ -10,8 +10,8 @@ from gpuconv.lowering import tensor_cores
 from gpuconv.lowering.candidate import Candidate
 from gpuconv.lowering.estimate import SHARED_BYTES_PER_CYCLE, Phase
 from gpuconv.lowering.gemm import BARRIER_CYCLES, COPY_INSTRUCTIONS, Output
-from gpuconv.lowering.patch_launch import launch_patched
-from gpuconv.lowering.patched import Patched, Planes
+from gpuconv.lowering.patches.kernel import PatchKernel, PatchPlanes
+from gpuconv.lowering.patches.launch import patch_launch
 from gpuconv.lowering.tensor_tiles import (
     Tile,
     code_output,
@@ -66,12 +66,12 @@ def candidates(problem: Problem, target: Target, workspace: Workspace) -> Iterat
         if output.pixel_columns:
             # Runs in a lane's registers would need pixels out of order, which then share banks.
             output = replace(output, run=min(output.run, 4), from_registers=False)
-        launch = launch_patched(_describe(tile, problem, target, output), problem, target)
+        launch = patch_launch(_describe(tile, problem, target, output), problem, target)
         if launch:
             yield Candidate(launch.name, (*w.launches, launch), workspace)
 
 
-def _describe(tile: Tile, problem: Problem, target: Target, output: Output) -> Patched:
+def _describe(tile: Tile, problem: Problem, target: Target, output: Output) -> PatchKernel:
     item_bytes = problem.dtype.itemsize
     depth, vector = tile.depth_bytes // item_bytes, VECTOR_BYTES // item_bytes
     stages = tile.stages if target.capability >= 80 else 2
@@ -100,14 +100,14 @@ def _describe(tile: Tile, problem: Problem, target: Target, output: Output) -> P
     registers = 4 * tile.products + OTHER_REGISTERS + summed // 8
     if problem.quantization and target.capability < 80:
         registers += 4 * copies  # where the filter's next stage waits
-    return Patched(
+    return PatchKernel(
         source="patch.cu",
         name=f"patch_{tile.pixels}x{tile.channels}x{depth}_{problem.dtype}",
         pixels=tile.pixels,
         channels=tile.channels,
         threads=threads,
         registers=registers,
-        planes=Planes(planes, vector, depth, batch_planes=min(planes, BATCH_LOADS // vector)),
+        planes=PatchPlanes(planes, vector, depth, batch_planes=min(planes, BATCH_LOADS // vector)),
         output=output,
         constants={
             "TILE_DEPTH": depth,

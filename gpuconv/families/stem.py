@@ -1,11 +1,14 @@
 """The ends of a network: few input channels, or few output channels."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from gpuconv.families import mma, simt
-from gpuconv.forms import embedding, gather, stencil
+from gpuconv.forms import gather, stencil
 from gpuconv.lowering.candidate import Candidate
+from gpuconv.lowering.views.embedding import as_embedding
 from gpuconv.lowering.workspace import Workspace
+from gpuconv.plan import Launch
 from gpuconv.problem import Problem
 from gpuconv.target import Target
 
@@ -13,6 +16,7 @@ TAKES_CODES = True
 
 MOST_INPUTS = 5
 MOST_OUTPUTS = 8
+EMBEDDING_PREFIX = "stem_embedding_"
 
 
 def refusal(problem: Problem, target: Target) -> str | None:
@@ -30,5 +34,28 @@ def refusal(problem: Problem, target: Target) -> str | None:
 def candidates(problem: Problem, target: Target, workspace: Workspace) -> Iterator[Candidate]:
     for form in (gather, stencil):
         yield from form.candidates("stem", problem, target, workspace)
-    gemms = (mma,) if problem.quantization else (mma, simt)
-    yield from embedding.candidates("stem", problem, target, workspace, gemms)
+    yield from embedding_candidates(problem, target, workspace.fork())
+
+
+def embedding_candidates(
+    problem: Problem, target: Target, workspace: Workspace
+) -> Iterator[Candidate]:
+    """Those of the implicit GEMMs, to which a row of a window stands for the channels."""
+    if not (embedding := as_embedding(problem, target, workspace)):
+        return
+    problem, before = embedding
+    for family in (mma,) if problem.quantization else (mma, simt):
+        if family.refusal(problem, target):
+            continue
+        for each in family.candidates(problem, target, workspace.fork()):
+            launches = (*before, *map(_renamed, each.launches))
+            yield Candidate(EMBEDDING_PREFIX + each.name, launches, each.workspace)
+
+
+def _renamed(launch: Launch) -> Launch:
+    """So that a profile shows which family the launch that multiplies belongs to."""
+    if not launch.capacity:
+        return launch
+    name = EMBEDDING_PREFIX + launch.name
+    config = launch.kernel.config.replace(launch.name, name)
+    return replace(launch, kernel=replace(launch.kernel, name=name, config=config))

@@ -9,8 +9,8 @@ from gpuconv.lowering import tensor_cores
 from gpuconv.lowering.candidate import Candidate
 from gpuconv.lowering.estimate import SHARED_BYTES_PER_CYCLE, Phase
 from gpuconv.lowering.gemm import choose_output
-from gpuconv.lowering.patch_launch import launch_patched
-from gpuconv.lowering.patched import Patched, Planes
+from gpuconv.lowering.patches.kernel import PatchKernel, PatchPlanes
+from gpuconv.lowering.patches.launch import patch_launch
 from gpuconv.lowering.tensor_cores import STEP_BYTES
 from gpuconv.lowering.workspace import Workspace
 from gpuconv.problem import Problem
@@ -43,7 +43,7 @@ def candidates(
     problem = problem.without_skipped_inputs()
     for warp_pixels in (64, 32, 16):
         kernel = _describe(family, warp_pixels, _bundle(problem), problem, target)
-        if launch := launch_patched(kernel, problem, target):
+        if launch := patch_launch(kernel, problem, target):
             yield Candidate(launch.name, (launch,), workspace)
 
 
@@ -60,7 +60,7 @@ def _bundle(problem: Problem) -> Bundle:
 
 def _describe(
     family: str, warp_pixels: int, bundle: Bundle, problem: Problem, target: Target
-) -> Patched:
+) -> PatchKernel:
     pixels, channels = WARPS * warp_pixels, bundle.channels
     block_groups = bundle.units * bundle.unit_groups
     steps = ceil_div(math.prod(problem.w.shape[2:]) * bundle.unit_planes, 2)
@@ -76,14 +76,14 @@ def _describe(
     )
     planes = bundle.units * bundle.unit_planes
     keeps_groups_apart = bundle.unit_groups > 1 and problem.precision == "full"
-    return Patched(
+    return PatchKernel(
         source="bundle.cu",
         name=f"{family}_bundle_{pixels}x{channels}_{problem.dtype}",
         pixels=pixels,
         channels=channels,
         threads=THREADS,
         registers=4 * products + OTHER_REGISTERS + keeps_groups_apart * APART_REGISTERS,
-        planes=Planes(
+        planes=PatchPlanes(
             count=planes,
             slot_channels=OCTET,
             unit_inputs=bundle.unit_groups * problem.group_inputs,

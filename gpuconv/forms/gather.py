@@ -9,9 +9,9 @@ from gpuconv.lowering.candidate import Candidate
 from gpuconv.lowering.estimate import SHARED_BYTES_PER_CYCLE, Phase
 from gpuconv.lowering.gemm import Output, choose_output
 from gpuconv.lowering.geometry import index_for
-from gpuconv.lowering.patch_launch import launch_patched
-from gpuconv.lowering.patch_layout import MATRIX_ROWS
-from gpuconv.lowering.patched import Patched, Planes
+from gpuconv.lowering.patches.kernel import PatchKernel, PatchPlanes
+from gpuconv.lowering.patches.launch import patch_launch
+from gpuconv.lowering.patches.strips import MATRIX_ROWS
 from gpuconv.lowering.tensor_cores import STEP_BYTES
 from gpuconv.lowering.tensor_tiles import code_output
 from gpuconv.lowering.workspace import Workspace
@@ -39,13 +39,13 @@ def candidates(
     for warp_pixels in (64, 32):
         if warp_pixels * channels <= MOST_SUMS[index_for(problem).bits] * WARP_THREADS:
             kernel = _describe(family, warp_pixels, channels, problem, target)
-            if launch := launch_patched(kernel, problem, target):
+            if launch := patch_launch(kernel, problem, target):
                 yield Candidate(launch.name, (launch,), workspace)
 
 
 def _describe(
     family: str, warp_pixels: int, channels: int, problem: Problem, target: Target
-) -> Patched:
+) -> PatchKernel:
     item_bytes, inputs, pixels = problem.dtype.itemsize, problem.group_inputs, WARPS * warp_pixels
     steps = ceil_div(problem.depth * item_bytes, STEP_BYTES)
 
@@ -58,14 +58,14 @@ def _describe(
     )
     slices = math.prod(problem.w.shape[2:-2])
     batch = next(count for count in range(BATCH_LOADS, 0, -1) if inputs * slices % count == 0)
-    return Patched(
+    return PatchKernel(
         source="gather.cu",
         name=f"{family}_gather_{pixels}x{channels}_{problem.dtype}",
         pixels=pixels,
         channels=channels,
         threads=THREADS,
         registers=4 * products + OTHER_REGISTERS + bool(problem.quantization) * CODE_REGISTERS,
-        planes=Planes(inputs, 1, inputs, batch, min(8, BATCH_LOADS // batch), slices),
+        planes=PatchPlanes(inputs, 1, inputs, batch, min(8, BATCH_LOADS // batch), slices),
         output=_output(problem, warp_pixels, channels),
         constants={"WARP_PIXELS": warp_pixels, "WARP_CHANNELS": channels},
         multiply_adds=pixels * channels * steps * STEP_BYTES // item_bytes,

@@ -63,7 +63,7 @@ def _forward(shape: tuple[int, ...], vector: int, options: Options) -> Storage:
     order, run = _summed_axes(1, range(2, len(shape)), shape, vector, options)
     has_separate_rows = 1 < shape[-1] <= options.stride[-1] and options.groups == 1
     if has_separate_rows and shape[1] <= MOST_NARROW_CHANNELS:
-        # A row of the window stands for the channels. See forms/embedding.py.
+        # A row of the window stands for the channels. See lowering/views/embedding.py.
         run = shape[-1] * (shape[1] if options.channels_last else 1)
     return Storage(shape, (0, *order), _in_vectors(run, vector))
 

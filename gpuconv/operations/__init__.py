@@ -5,7 +5,7 @@ from typing import Protocol
 
 from gpuconv.families import Family
 from gpuconv.lowering.candidate import Candidate
-from gpuconv.lowering.merging import with_fewest_axes
+from gpuconv.lowering.views.merging import with_fewest_axes
 from gpuconv.lowering.workspace import Workspace
 from gpuconv.operations import input_gradient, per_sample, weight_gradient
 from gpuconv.problem import Operation, Problem

@@ -1,21 +1,18 @@
 """Patch embeddings as matrix products over a view."""
 
-from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from gpuconv.families import FAMILIES, mma, simt, stem
-from gpuconv.forms import embedding
+from gpuconv.families import FAMILIES, stem
 from tests.arrays import integers, lay_out
 from tests.candidates import check_plans, plans_for
 
 
 @pytest.fixture(autouse=True)
 def stem_with_this_form_alone(monkeypatch):
-    candidates = partial(embedding.candidates, "stem", gemms=(mma, simt))
-    family = SimpleNamespace(refusal=stem.refusal, candidates=candidates)
+    family = SimpleNamespace(refusal=stem.refusal, candidates=stem.embedding_candidates)
     monkeypatch.setitem(FAMILIES, "stem", family)
 
 

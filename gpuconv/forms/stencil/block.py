@@ -12,8 +12,8 @@ from gpuconv.lowering.channel_words import input_bytes
 from gpuconv.lowering.estimate import resident_blocks
 from gpuconv.lowering.planes import Boxes, Planes, Taps
 from gpuconv.lowering.quantization import pads_with_0
-from gpuconv.lowering.slices import is_line, three_axes
 from gpuconv.lowering.sweep import STAGGER_PERIOD, Extent, SharedArray, Sweep
+from gpuconv.lowering.views.lines import is_line
 from gpuconv.problem import Problem
 from gpuconv.target import SECTOR_BYTES, WARP_THREADS, Target
 from gpuconv.tensor import VECTOR_BYTES
@@ -133,7 +133,7 @@ class Block:
 
     @property
     def chunks(self) -> int:
-        along = zip(three_axes(self.problem), self.chunk_taps, strict=True)
+        along = zip(self.problem.three_axes, self.chunk_taps, strict=True)
         tap_chunks = math.prod(ceil_div(axis.taps, taps) for axis, taps in along)
         return ceil_div(self.problem.group_inputs, self.chunk_inputs) * tap_chunks
 

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from gpuconv.axis import balanced, ceil_div
 from gpuconv.forms.stencil.slide import Slide, registers_of
 from gpuconv.lowering.channel_words import input_bytes
-from gpuconv.lowering.slices import three_axes
 from gpuconv.lowering.sweep import Extent
 from gpuconv.problem import Problem
 from gpuconv.target import REGISTERS_PER_SM, SECTOR_BYTES, WARP_THREADS
@@ -107,7 +106,7 @@ def _shapes(
     Room for `depth` slices is set aside before the rows and columns take theirs.
     """
     tile, batch, (height, width) = slide.tile, problem.y.shape[0], problem.y.shape[-2:]
-    stack = three_axes(problem)[0]
+    stack = problem.three_axes[0]
     deep = ceil_div(stack.output_size, slide.deep.phases)
     room = max(1, threads // tiles)
     most = room // balanced(deep, min(depth, room))

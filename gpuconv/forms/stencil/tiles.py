@@ -5,7 +5,7 @@ from gpuconv.dtypes import FLOAT64, real_dtype, sum_dtype, term_fmas
 from gpuconv.forms.stencil.slide import Slide, Tile, WholeRow, unroll
 from gpuconv.lowering.planes import Lattice
 from gpuconv.lowering.quantization import pads_with_0
-from gpuconv.lowering.slices import is_line, three_axes
+from gpuconv.lowering.views.lines import is_line
 from gpuconv.problem import Problem
 from gpuconv.target import Target
 from gpuconv.tensor import VECTOR_BYTES
@@ -22,7 +22,7 @@ BUSY_THREADS = 256  # of an SM; an output too small to give it those also gets a
 
 def slides_for(problem: Problem, target: Target, only_smallest: bool) -> list[Slide]:
     """Never empty, since one row of the smallest tile has the registers for any filter."""
-    slices, rows, columns = three_axes(problem)
+    slices, rows, columns = problem.three_axes
     # Phases along the columns scatter the stores, unless channels are what is contiguous.
     most_dilation = 1 if problem.y.is_channels_last else MOST_COLUMN_DILATION
     deep, down = Lattice.of(slices, MOST_STRIDE), Lattice.of(rows, MOST_STRIDE)

@@ -22,7 +22,6 @@ from gpuconv.lowering.quantization import (
     requantize_instructions,
     sums_inputs,
 )
-from gpuconv.lowering.slices import three_axes
 from gpuconv.lowering.sweep import Sweep
 from gpuconv.problem import Problem
 from gpuconv.target import SECTOR_BYTES, WARP_THREADS, Target
@@ -68,7 +67,7 @@ def is_async(sweep: Sweep, problem: Problem, target: Target) -> bool:
 def _multiply(block: Block, target: Target) -> Phase:
     problem, seating, slide = block.problem, block.seating, block.slide
     counts, axis = slide.counts, problem.axes[-2]
-    turns: float = seating.warps * problem.group_inputs * three_axes(problem)[0].taps
+    turns: float = seating.warps * problem.group_inputs * problem.three_axes[0].taps
     if block.skips_rows:
         # A warp goes on for as long as any of its lanes does.
         turns *= min(1.0, slide.down.span(slide.tile.rows, max(axis.input_size, 1)) / axis.taps)

@@ -8,7 +8,7 @@ from gpuconv.forms.streaming.walk import Walk, best_walk
 from gpuconv.lowering.candidate import Candidate
 from gpuconv.lowering.fields import Index, specialise
 from gpuconv.lowering.geometry import common_constants, index_for, operand_pointers, pack_geometry
-from gpuconv.lowering.slices import is_line, with_images_as_rows
+from gpuconv.lowering.views.lines import is_line, with_images_as_rows
 from gpuconv.lowering.workspace import Workspace
 from gpuconv.plan import Launch
 from gpuconv.problem import Problem

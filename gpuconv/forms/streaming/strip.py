@@ -10,7 +10,6 @@ from gpuconv.dtypes import sum_dtype, term_fmas
 from gpuconv.lowering.fields import Constant
 from gpuconv.lowering.plane_pieces import WORD_BYTES
 from gpuconv.lowering.quantization import WORD_CODES, sums_inputs
-from gpuconv.lowering.slices import three_axes
 from gpuconv.problem import Problem
 from gpuconv.tensor import Tensor
 
@@ -58,7 +57,7 @@ class Strip:
 
     @cached_property
     def deep(self) -> Axis:
-        return three_axes(self.problem)[0]
+        return self.problem.three_axes[0]
 
     @cached_property
     def rows_per_turn(self) -> int:

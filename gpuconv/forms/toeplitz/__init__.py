@@ -26,7 +26,6 @@ from gpuconv.lowering.estimate import estimate_us
 from gpuconv.lowering.fields import ELEMENT_TYPES, specialise
 from gpuconv.lowering.geometry import common_constants, operand_pointers, pack_geometry
 from gpuconv.lowering.planes import Boxes, Lattice, index_with_overhang
-from gpuconv.lowering.slices import three_axes
 from gpuconv.lowering.sweep import Extent
 from gpuconv.lowering.workspace import Workspace
 from gpuconv.plan import Capacity, Launch
@@ -47,7 +46,7 @@ KEPT_BLOCKS = 2
 def candidates(
     family: str, problem: Problem, target: Target, workspace: Workspace
 ) -> Iterator[Candidate]:
-    lattices = tuple(Lattice.of(axis, most_stride=1) for axis in three_axes(problem))
+    lattices = tuple(Lattice.of(axis, most_stride=1) for axis in problem.three_axes)
     if not _takes(problem, lattices, target):
         return
     blocks = [
@@ -69,7 +68,7 @@ def _takes(problem: Problem, lattices: tuple[Lattice, ...], target: Target) -> b
         and problem.dtype in dtypes
         and problem.depth >= LEAST_TAPS
         and (problem.axes[-1].taps <= MOST_TAP_COLUMNS or wraps(problem))
-        and all(a.taps == b.most_taps for a, b in zip(three_axes(problem), lattices, strict=True))
+        and all(a.taps == b.most_taps for a, b in zip(problem.three_axes, lattices, strict=True))
     )
 
 
@@ -93,7 +92,7 @@ def _blocks(problem: Problem, lattices: tuple[Lattice, ...]) -> Iterator[Block]:
 
 def _boxes(problem: Problem, lattices: tuple[Lattice, ...]) -> list[tuple[Extent, Tiles]]:
     """Of one channel, each with the tiles of its warps."""
-    along = zip(three_axes(problem), lattices, strict=True)
+    along = zip(problem.three_axes, lattices, strict=True)
     slices, rows, columns = (ceil_div(axis.output_size, each.phases) for axis, each in along)
     if wraps(problem):
         lines = ceil_div(columns, WRAPPED_SQUARES * SQUARE)

@@ -9,8 +9,8 @@ from gpuconv.dtypes import FLOAT32, DType
 from gpuconv.forms.toeplitz.pitches import SQUARE, lay_out, lay_out_wrapped
 from gpuconv.lowering.plane_pieces import WORD_BYTES
 from gpuconv.lowering.planes import Boxes, Planes, Taps
-from gpuconv.lowering.slices import is_line, three_axes
 from gpuconv.lowering.sweep import Extent, SharedArray, Sweep
+from gpuconv.lowering.views.lines import is_line
 from gpuconv.problem import Problem
 from gpuconv.tensor import VECTOR_BYTES
 
@@ -51,7 +51,7 @@ class Block:
     @classmethod
     def of(cls, boxes: Boxes, tiles: Tiles) -> Self:
         problem, size = boxes.problem, boxes.size
-        deep, down, across = three_axes(problem)
+        deep, down, across = problem.three_axes
         if wraps(problem):
             return cls._wrapped(boxes, tiles)
         taps = Taps(deep.taps, down.taps, across.taps)

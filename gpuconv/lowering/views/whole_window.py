@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from gpuconv.axis import Axis
+from gpuconv.axis import UNIT_AXIS
 from gpuconv.lowering.repack import Repacked, to_contiguous
 from gpuconv.lowering.workspace import Workspace
 from gpuconv.plan import Launch
@@ -29,7 +29,7 @@ def as_one_tap(
     x = Repacked(problem.x)
     if problem.x.contiguous_run(depth_axes) != problem.groups * problem.depth:
         x = to_contiguous(problem.x, target, workspace)
-    axes = (Axis(1, 1, 1, 1),) * len(problem.axes)
+    axes = (UNIT_AXIS,) * len(problem.axes)
     return replace(problem, x=_flattened(x.tensor), w=_flattened(problem.w), axes=axes), x.launches
 
 

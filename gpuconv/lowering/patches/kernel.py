@@ -3,15 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from gpuconv.lowering.estimate import (
-    Phase,
-)
+from gpuconv.lowering.estimate import Phase
 from gpuconv.lowering.fields import Constant
 from gpuconv.lowering.gemm import Output
 
 
 @dataclass(frozen=True)
-class Planes:
+class PatchPlanes:
     """The channels that a patch holds at once."""
 
     count: int
@@ -27,7 +25,7 @@ class Planes:
 
 
 @dataclass(frozen=True)
-class Patched:
+class PatchKernel:
     """Such a kernel, as its family describes it."""
 
     source: str
@@ -36,7 +34,7 @@ class Patched:
     channels: int
     threads: int
     registers: int
-    planes: Planes
+    planes: PatchPlanes
     output: Output
     constants: Mapping[str, Constant]
     multiply_adds: int  # of one tile

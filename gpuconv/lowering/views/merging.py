@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from gpuconv.axis import UNIT_AXIS, Axis
+from gpuconv.lowering.views import viewed
 from gpuconv.problem import Problem
 from gpuconv.tensor import Tensor
 
@@ -20,7 +21,7 @@ def with_fewest_axes(problem: Problem) -> Problem:
     # Axes of the same kind first, since the batch has no vectors along it.
     for slower, faster in ((3, 4), (2, 3), *((BATCH, axis) for axis in plain)):
         is_free = faster in plain and (slower == BATCH or slower in plain)
-        if is_free and all(_runs_on(image, slower, faster) for image in images):
+        if is_free and all(image.runs_on(slower, faster) for image in images):
             if slower == BATCH and any(image.is_fastest(faster) for image in images):
                 continue  # lanes should go along it, and could not once it had joined the batch
             return _merged(dense, slower, faster)
@@ -31,30 +32,15 @@ def _is_plain(axis: Axis) -> bool:
     return axis == replace(UNIT_AXIS, input_size=axis.input_size, dilation=axis.dilation)
 
 
-def _runs_on(image: Tensor, slower: int, faster: int) -> bool:
-    sizes, strides = image.shape, image.strides_bytes
-    return 1 in (sizes[slower], sizes[faster]) or strides[slower] == sizes[faster] * strides[faster]
-
-
 def _merged(problem: Problem, slower: int, faster: int) -> Problem:
     kept = [axis for axis in range(len(problem.x.shape)) if axis != faster]
 
     def view(image: Tensor) -> Tensor:
-        shape, strides_bytes = list(image.shape), list(image.strides_bytes)
-        if shape[faster] > 1:
-            strides_bytes[slower] = strides_bytes[faster]
-        shape[slower] *= shape[faster]
-        return replace(image, shape=tuple(shape), strides_bytes=tuple(strides_bytes)).permute(kept)
+        return image.merged(slower, faster).permute(kept)
 
-    x, axes = view(problem.x), list(problem.axes)
+    axes = list(problem.axes)
     if slower != BATCH:
-        axes[slower - FIRST_SPATIAL] = replace(UNIT_AXIS, input_size=x.shape[slower])
+        size = problem.x.shape[slower] * problem.x.shape[faster]
+        axes[slower - FIRST_SPATIAL] = replace(UNIT_AXIS, input_size=size)
     del axes[faster - FIRST_SPATIAL]
-    return replace(
-        problem,
-        x=x,
-        w=problem.w.permute(kept),
-        residual=problem.residual and view(problem.residual),
-        y=view(problem.y),
-        axes=tuple(axes),
-    )
+    return viewed(problem, view, problem.w.permute(kept), tuple(axes))

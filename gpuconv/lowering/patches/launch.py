@@ -4,15 +4,15 @@ import math
 
 from gpuconv.lowering.fields import Index, specialise
 from gpuconv.lowering.geometry import common_constants, index_for, operand_pointers, pack_geometry
-from gpuconv.lowering.patch_fit import Fit
-from gpuconv.lowering.patch_layout import element_strips, vector_strips
-from gpuconv.lowering.patched import Patched
+from gpuconv.lowering.patches.fit import Fit
+from gpuconv.lowering.patches.kernel import PatchKernel
+from gpuconv.lowering.patches.strips import element_strips, vector_strips
 from gpuconv.plan import Capacity, Launch
 from gpuconv.problem import Problem
 from gpuconv.target import Target
 
 
-def launch_patched(kernel: Patched, problem: Problem, target: Target) -> Launch | None:
+def patch_launch(kernel: PatchKernel, problem: Problem, target: Target) -> Launch | None:
     """With the strips that promise the least time. None if no patch fits an SM."""
     planes, async_copies = kernel.planes, target.capability >= 80
     edges = (planes.unit_inputs, problem.group_inputs * kernel.block_groups, problem.x.shape[1])

@@ -1,18 +1,13 @@
-"""Lines and volumes, as the kernels that are made for pictures see them. See slices.cuh."""
+"""Lines, as the kernels that are made for pictures best see them."""
 
 from dataclasses import replace
 
 from gpuconv.axis import UNIT_AXIS, Axis
+from gpuconv.lowering.views import viewed
 from gpuconv.problem import Problem
 from gpuconv.tensor import Tensor
 
 LEAST_ROW_DILATION = 8  # that makes rows of a sector or so
-
-
-def three_axes(problem: Problem) -> tuple[Axis, Axis, Axis]:
-    """Deep, down and across."""
-    deep, down, across = (UNIT_AXIS, *problem.axes)[-3:]
-    return deep, down, across
 
 
 def is_line(problem: Problem) -> bool:
@@ -23,14 +18,8 @@ def is_line(problem: Problem) -> bool:
 
 def with_images_as_rows(problem: Problem) -> Problem:
     """The same sums over one picture, whose rows are the images of a problem of lines."""
-    order = (2, 1, 0, 3)
-    return replace(
-        problem,
-        x=problem.x.permute(order),
-        residual=problem.residual and problem.residual.permute(order),
-        y=problem.y.permute(order),
-        axes=(replace(UNIT_AXIS, input_size=problem.x.shape[0]), problem.axes[-1]),
-    )
+    axes = (replace(UNIT_AXIS, input_size=problem.x.shape[0]), problem.axes[-1])
+    return viewed(problem, lambda lines: lines.permute((2, 1, 0, 3)), problem.w, axes)
 
 
 def with_dilation_as_rows(problem: Problem) -> Problem:
@@ -58,11 +47,5 @@ def with_dilation_as_rows(problem: Problem) -> Problem:
         )
 
     rows, above, below = (length // width for length in lengths)
-    return replace(
-        problem,
-        x=view(problem.x),
-        w=problem.w.permute((0, 1, 3, 2)),
-        residual=problem.residual and view(problem.residual),
-        y=view(problem.y),
-        axes=(Axis(rows, axis.taps, 1, 1, above, below), replace(UNIT_AXIS, input_size=width)),
-    )
+    axes = (Axis(rows, axis.taps, 1, 1, above, below), replace(UNIT_AXIS, input_size=width))
+    return viewed(problem, view, problem.w.permute((0, 1, 3, 2)), axes)

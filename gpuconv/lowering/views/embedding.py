@@ -1,15 +1,12 @@
-"""Windows that do not overlap, as a plain matrix product. It has no kernel of its own.
+"""Windows that do not overlap, as a plain matrix product.
 
 Three channels fill no vector, but a row of a window does: it is contiguous, and can stand for the
-channels. The same sums over that view of the operands go to the families of implicit GEMMs.
+channels.
 """
 
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Protocol
 
 from gpuconv.axis import Axis
-from gpuconv.lowering.candidate import Candidate
 from gpuconv.lowering.repack import Repacked, to_channels_last
 from gpuconv.lowering.workspace import Workspace
 from gpuconv.plan import Launch
@@ -17,40 +14,21 @@ from gpuconv.problem import Problem
 from gpuconv.target import Target
 from gpuconv.tensor import Tensor
 
-
-class GemmFamily(Protocol):
-    def refusal(self, problem: Problem, target: Target) -> str | None: ...
-
-    def candidates(
-        self, problem: Problem, target: Target, workspace: Workspace
-    ) -> Iterator[Candidate]: ...
+CHANNEL, COLUMN = 1, -1
 
 
-def candidates(
-    family: str,
-    problem: Problem,
-    target: Target,
-    workspace: Workspace,
-    gemms: Sequence[GemmFamily],
-) -> Iterator[Candidate]:
+def as_embedding(
+    problem: Problem, target: Target, workspace: Workspace
+) -> tuple[Problem, tuple[Launch, ...]] | None:
+    """None where there is no such view. The launches bring `w` to the input's order."""
     if not _has_separate_rows(problem):
-        return
-    workspace = workspace.fork()
+        return None
+    if not problem.x.runs_on(COLUMN, CHANNEL):
+        return _with_rows_of_taps(problem), ()
     w = Repacked(problem.w)
-    if _is_interleaved(problem.x):
-        if not _is_interleaved(problem.w):
-            w = to_channels_last(problem.w, target, workspace)
-        viewed = _with_rows_of_pixels(replace(problem, w=w.tensor))
-    else:
-        viewed = _with_rows_of_taps(problem)
-
-    prefix = f"{family}_embedding_"
-    for gemm in gemms:
-        if gemm.refusal(viewed, target):
-            continue
-        for candidate in gemm.candidates(viewed, target, workspace.fork()):
-            launches = (_renamed(launch, prefix) for launch in candidate.launches)
-            yield Candidate(prefix + candidate.name, (*w.launches, *launches), candidate.workspace)
+    if not problem.w.runs_on(COLUMN, CHANNEL):
+        w = to_channels_last(problem.w, target, workspace)
+    return _with_rows_of_pixels(replace(problem, w=w.tensor)), w.launches
 
 
 def _has_separate_rows(problem: Problem) -> bool:
@@ -58,12 +36,6 @@ def _has_separate_rows(problem: Problem) -> bool:
     last = problem.axes[-1]
     is_plain = last.dilation == 1 and last.padded_size == last.input_size
     return is_plain and 1 < last.taps <= last.stride and problem.groups == 1 and problem.x.size > 0
-
-
-def _is_interleaved(operand: Tensor) -> bool:
-    """Whether the channels of one column go on evenly into those of the next."""
-    channels, strides = operand.shape[1], operand.strides
-    return channels == 1 or strides[-1] == channels * strides[1]
 
 
 def _with_rows_of_pixels(problem: Problem) -> Problem:
@@ -104,12 +76,3 @@ def _with_rows_of_taps(problem: Problem) -> Problem:
             axes=(Axis(channels, channels, 1, 1), *problem.axes),
         )
     )
-
-
-def _renamed(launch: Launch, prefix: str) -> Launch:
-    """So that a profile shows which family the launch that multiplies belongs to."""
-    if not launch.capacity:
-        return launch
-    name = prefix + launch.name
-    config = launch.kernel.config.replace(launch.name, name)
-    return replace(launch, kernel=replace(launch.kernel, name=name, config=config))

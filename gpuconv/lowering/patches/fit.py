@@ -15,8 +15,8 @@ from gpuconv.lowering.estimate import (
 )
 from gpuconv.lowering.fields import Index
 from gpuconv.lowering.gemm import OUTPUT_INSTRUCTIONS, SLAB_RUN_INSTRUCTIONS, Output
-from gpuconv.lowering.patch_layout import Strips
-from gpuconv.lowering.patched import Patched
+from gpuconv.lowering.patches.kernel import PatchKernel
+from gpuconv.lowering.patches.strips import Strips
 from gpuconv.lowering.quantization import requantize_instructions
 from gpuconv.problem import Problem
 from gpuconv.target import (
@@ -43,7 +43,12 @@ WEIGHT_INSTRUCTIONS = 11
 
 class Fit:
     def __init__(
-        self, kernel: Patched, problem: Problem, target: Target, strips: Strips, has_vectors: bool
+        self,
+        kernel: PatchKernel,
+        problem: Problem,
+        target: Target,
+        strips: Strips,
+        has_vectors: bool,
     ) -> None:
         self.kernel, self.problem, self.target, self.strips = kernel, problem, target, strips
         self.has_vectors = has_vectors
@@ -157,7 +162,7 @@ def _within_rows(output: Output, problem: Problem, strips: Strips) -> Output:
     return replace(output, run=4 if problem.y.shape[-1] % 4 == 0 else 1, from_registers=False)
 
 
-def _slab_bytes(kernel: Patched) -> int:
+def _slab_bytes(kernel: PatchKernel) -> int:
     rows, columns = kernel.pixels, kernel.channels
     if kernel.output.pixel_columns:
         rows, columns = columns, rows
