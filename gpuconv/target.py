@@ -74,6 +74,11 @@ class Target:
         return capability_of(self.arch)
 
     @property
+    def has_async_copies(self) -> bool:
+        """Whether there is cp.async, or else copies to shared memory pass through registers."""
+        return self.capability >= 80
+
+    @property
     def sm_share(self) -> float:
         """The SMs that each repeat has to occupy."""
         return self.sm_count / self.repeats

@@ -11,6 +11,7 @@ from gpuconv.plan import Pointer
 
 # The most that a thread moves in one instruction, and so the most alignment that matters.
 VECTOR_BYTES = 16
+WORD_BYTES = 4  # a register, a bank, and the least that cp.async copies
 
 
 @dataclass(frozen=True)

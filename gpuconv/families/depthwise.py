@@ -20,5 +20,5 @@ def refusal(problem: Problem, target: Target) -> str | None:
 
 def candidates(problem: Problem, target: Target, workspace: Workspace) -> Iterator[Candidate]:
     problem = with_dilation_as_rows(problem)
-    for form in (streaming, stencil) if problem.quantization else (streaming, stencil, toeplitz):
+    for form in (streaming, stencil, toeplitz):
         yield from form.candidates("depthwise", problem, target, workspace)

@@ -24,10 +24,12 @@ from gpuconv.target import WARP_THREADS, Target
 TAKES_CODES = True
 
 THREADS = 256
+TERMS_IN_FLIGHT = 4  # that direct.cu unrolls
+
+# Counted in the disassembly, roughly.
 REGISTERS = 40
 TERM_INSTRUCTIONS = 25
 SETUP_INSTRUCTIONS = 80
-TERMS_IN_FLIGHT = 4
 
 
 def refusal(problem: Problem, target: Target) -> None:

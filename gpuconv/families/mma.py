@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from types import ModuleType
 
 from gpuconv.dtypes import FLOAT32, FLOAT64
 from gpuconv.forms import mma_3xtf32, mma_all_taps, mma_codes, mma_double
 from gpuconv.lowering import tensor_cores
 from gpuconv.lowering.candidate import Candidate
 from gpuconv.lowering.gemm import suits_channels
+from gpuconv.lowering.in_place import in_place_candidates
 from gpuconv.lowering.tensor_tiles import Arithmetic, Tile, vector_candidates
 from gpuconv.lowering.views.whole_window import as_one_tap
 from gpuconv.lowering.workspace import Workspace
@@ -41,11 +43,15 @@ TILES = (
 
 
 def refusal(problem: Problem, target: Target) -> str | None:
+    reason: str | None = (wide_form(problem) or tensor_cores).refusal(problem, target)
+    return reason
+
+
+def wide_form(problem: Problem) -> ModuleType | None:
+    """The form that stands in for mma.cu where floats keep all of their 32 or 64 bits."""
     if problem.dtype == FLOAT64:
-        return mma_double.refusal(problem, target)
-    if problem.dtype == FLOAT32 and problem.precision == "full":
-        return mma_3xtf32.refusal(problem, target)
-    return tensor_cores.refusal(problem, target)
+        return mma_double
+    return mma_3xtf32 if problem.dtype == FLOAT32 and problem.precision == "full" else None
 
 
 def candidates(problem: Problem, target: Target, workspace: Workspace) -> Iterator[Candidate]:
@@ -56,20 +62,15 @@ def candidates(problem: Problem, target: Target, workspace: Workspace) -> Iterat
 
 def _by_dtype(problem: Problem, target: Target, workspace: Workspace) -> Iterator[Candidate]:
     if problem.quantization:
-        return mma_codes.candidates(_suited_tiles(problem), problem, target, workspace)
-    if problem.dtype == FLOAT64:
-        return mma_double.candidates("mma", problem, target, workspace)
-    if problem.dtype == FLOAT32 and problem.precision == "full":
-        return mma_3xtf32.candidates("mma", problem, target, workspace)
-    return _single_products(problem, target, workspace)
-
-
-def _single_products(problem: Problem, target: Target, workspace: Workspace) -> Iterator[Candidate]:
-    arithmetic_of = partial(arithmetic, problem, target)
-
-    tiles = _suited_tiles(problem)
-    yield from vector_candidates("mma", tiles, arithmetic_of, problem, target, workspace.fork())
-    yield from mma_all_taps.candidates(arithmetic_of, problem, target, workspace.fork())
+        yield from mma_codes.candidates(_suited_tiles(problem), problem, target, workspace)
+    elif form := wide_form(problem):
+        rest = partial(form.arithmetic, target), problem, target, workspace
+        yield from in_place_candidates(form.KERNEL, form.IN_PLACE_TILES, *rest)
+        yield from vector_candidates(form.KERNEL, form.TILES, *rest)
+    else:
+        arithmetic_of, tiles = partial(arithmetic, problem, target), _suited_tiles(problem)
+        yield from vector_candidates("mma", tiles, arithmetic_of, problem, target, workspace.fork())
+        yield from mma_all_taps.candidates(arithmetic_of, problem, target, workspace.fork())
 
 
 def _suited_tiles(problem: Problem) -> list[Tile]:
@@ -79,7 +80,7 @@ def _suited_tiles(problem: Problem) -> list[Tile]:
 def arithmetic(problem: Problem, target: Target, tile: Tile) -> Arithmetic:
     roundings = tile.fragment_words if problem.dtype == FLOAT32 else 0
     return Arithmetic(
-        step_instructions=tile.products + tile.fragment_words // 4 + roundings,
+        step_instructions=tile.products + tile.matrix_loads + roundings,
         # TF32 runs at half the rate.
         multiply_adds_per_cycle=target.rates.tensor_16_bit * 2 / problem.dtype.itemsize,
     )

@@ -9,27 +9,21 @@ from gpuconv.dtypes import FLOAT32
 from gpuconv.lowering import tensor_cores
 from gpuconv.lowering.candidate import Candidate
 from gpuconv.lowering.estimate import SHARED_BYTES_PER_CYCLE, Phase
-from gpuconv.lowering.gemm import BARRIER_CYCLES, COPY_INSTRUCTIONS, Output
+from gpuconv.lowering.gemm import BARRIER_CYCLES, COPY_INSTRUCTIONS
+from gpuconv.lowering.output import Output, code_output, vector_output
 from gpuconv.lowering.patches.kernel import PatchKernel, PatchPlanes
 from gpuconv.lowering.patches.launch import patch_launch
-from gpuconv.lowering.tensor_tiles import (
-    Tile,
-    code_output,
-    filter_taps_in_vectors,
-    summed_lines,
-    vector_output,
-)
+from gpuconv.lowering.tensor_tiles import Tile, filter_taps_in_vectors, summed_lines
 from gpuconv.lowering.workspace import Workspace
 from gpuconv.problem import Problem
 from gpuconv.target import WARP_THREADS, Target
-from gpuconv.tensor import VECTOR_BYTES
+from gpuconv.tensor import VECTOR_BYTES, WORD_BYTES
 
 TAKES_CODES = True
 
-BATCH_LOADS = 32
-LOOP_INSTRUCTIONS = 50
-OTHER_REGISTERS = 96  # beside the sums
-
+BATCH_LOADS = 32  # of the patch, that a thread has in flight
+LOOP_INSTRUCTIONS = 50  # of a turn, counted in the disassembly, roughly
+OTHER_REGISTERS = 96  # beside the sums, set so that ptxas reports no spill
 
 # Four warps each, so that two blocks or more share an SM.
 TILES = (
@@ -74,16 +68,16 @@ def candidates(problem: Problem, target: Target, workspace: Workspace) -> Iterat
 def _describe(tile: Tile, problem: Problem, target: Target, output: Output) -> PatchKernel:
     item_bytes = problem.dtype.itemsize
     depth, vector = tile.depth_bytes // item_bytes, VECTOR_BYTES // item_bytes
-    stages = tile.stages if target.capability >= 80 else 2
+    stages = tile.stages if target.has_async_copies else 2
     stage_bytes = tile.channels * tile.depth_bytes
     loads = ceil_div(problem.group_inputs, depth) * math.prod(problem.w.shape[2:-2])
     turns = loads * math.prod(problem.w.shape[-2:])
 
-    threads, matrices = tile.warps * WARP_THREADS, tile.fragment_words // 4
+    threads = tile.warps * WARP_THREADS
     roundings = tile.fragment_words if problem.dtype == FLOAT32 else 0
     copies = stage_bytes // (threads * VECTOR_BYTES)
     summed = summed_lines(tile, problem.quantization)
-    instructions = tile.steps * (tile.products + 1.5 * matrices + roundings + summed // 4)
+    instructions = tile.steps * (tile.products + 1.5 * tile.matrix_loads + roundings + summed // 4)
     instructions += COPY_INSTRUCTIONS * copies + LOOP_INSTRUCTIONS
     step_cycles = tensor_cores.step_cycles(tile.pixels, tile.channels, target)
     if problem.quantization:
@@ -96,10 +90,10 @@ def _describe(tile: Tile, problem: Problem, target: Target, output: Output) -> P
         l2_bytes=min(tile.channels, problem.group_outputs) * tile.depth_bytes,
         waiting_cycles=BARRIER_CYCLES,
     )
-    planes = depth // vector
-    registers = 4 * tile.products + OTHER_REGISTERS + summed // 8
-    if problem.quantization and target.capability < 80:
-        registers += 4 * copies  # where the filter's next stage waits
+    planes, warp_bytes = depth // vector, tile.warp_pixels * tile.depth_bytes
+    registers = tile.sums + OTHER_REGISTERS + summed // 8
+    if problem.quantization and not target.has_async_copies:
+        registers += copies * VECTOR_BYTES // WORD_BYTES  # where the filter's next stage waits
     return PatchKernel(
         source="patch.cu",
         name=f"patch_{tile.pixels}x{tile.channels}x{depth}_{problem.dtype}",
@@ -118,11 +112,7 @@ def _describe(tile: Tile, problem: Problem, target: Target, output: Output) -> P
         },
         multiply_adds=turns * tile.pixels * tile.channels * depth,
         products=turns * turn,
-        patch_wavefronts=turns
-        * tile.warps
-        * tile.warp_pixels
-        * tile.depth_bytes
-        // SHARED_BYTES_PER_CYCLE,
+        patch_wavefronts=turns * tile.warps * warp_bytes // SHARED_BYTES_PER_CYCLE,
         loads=loads,
         ring_bytes=stages * stage_bytes,
     )

@@ -8,14 +8,15 @@ from gpuconv.dtypes import FLOAT32
 from gpuconv.lowering import tensor_cores
 from gpuconv.lowering.candidate import Candidate
 from gpuconv.lowering.estimate import SHARED_BYTES_PER_CYCLE
-from gpuconv.lowering.gemm import COPY_INSTRUCTIONS, Gemm, Output, suits_channels
+from gpuconv.lowering.gemm import COPY_INSTRUCTIONS, Gemm, suits_channels
+from gpuconv.lowering.output import Output, vector_output
 from gpuconv.lowering.plane_pieces import Piece, choose_piece
 from gpuconv.lowering.split import gemm_candidates
-from gpuconv.lowering.tensor_tiles import Tile, filter_taps_in_vectors, vector_output
+from gpuconv.lowering.tensor_tiles import Tile, filter_taps_in_vectors
 from gpuconv.lowering.workspace import Workspace
 from gpuconv.problem import Problem
 from gpuconv.target import WARP_THREADS, Target
-from gpuconv.tensor import VECTOR_BYTES
+from gpuconv.tensor import VECTOR_BYTES, WORD_BYTES
 
 ROW_PADDING = 8  # elements, after each row of the input's tile
 
@@ -62,7 +63,6 @@ def _describe(tile: Tile, problem: Problem, target: Target, piece: Piece, output
     item_bytes = problem.dtype.itemsize
     vector = VECTOR_BYTES // item_bytes
     depth, threads = tile.depth_bytes // item_bytes, tile.warps * WARP_THREADS
-    async_copies = target.capability >= 80
     # Stages that a shallow layer cannot fill would only keep other blocks off the SM.
     turns = max(1, ceil_div(problem.depth, depth))
     stages = min(tile.stages, turns + 1) if piece.is_async else 2
@@ -72,7 +72,7 @@ def _describe(tile: Tile, problem: Problem, target: Target, piece: Piece, output
     copies = row_pixels * depth // (piece.pixels * threads)
     vectors = tile.pixels * depth // (vector * threads)
     copy_instructions = copies * piece.instructions - vectors * COPY_INSTRUCTIONS
-    counted_words = 0 if async_copies else vectors * VECTOR_BYTES // 4
+    counted_words = 0 if target.has_async_copies else vectors * VECTOR_BYTES // WORD_BYTES
     copy_registers = copies * piece.registers - counted_words
 
     warp_lines = tile.warp_pixels + tile.warp_channels
@@ -86,11 +86,11 @@ def _describe(tile: Tile, problem: Problem, target: Target, piece: Piece, output
         threads=threads,
         stages=stages,
         shared_bytes=stages * (row_pixels + ROW_PADDING + tile.channels) * tile.depth_bytes,
-        async_copies=async_copies,
+        async_copies=target.has_async_copies,
         piece=vector,
         channels_fastest=True,
         output=output,
-        sum_registers=4 * tile.products,
+        sum_registers=tile.sums,
         fragment_registers=2 * tile.fragment_words + copy_registers,
         constants={
             "WARP_PIXELS": tile.warp_pixels,

@@ -7,16 +7,17 @@ from gpuconv.axis import ceil_div
 from gpuconv.dtypes import COMPLEX64, COMPLEX128, sum_dtype, term_fmas
 from gpuconv.lowering.candidate import Candidate
 from gpuconv.lowering.estimate import SHARED_BYTES_PER_CYCLE, fma_rate, lines_touched
-from gpuconv.lowering.gemm import Gemm, choose_output, suits_channels
+from gpuconv.lowering.gemm import Gemm, suits_channels
+from gpuconv.lowering.output import choose_output
 from gpuconv.lowering.repack import Repacked, filter_like_input
 from gpuconv.lowering.split import gemm_candidates
 from gpuconv.lowering.workspace import Workspace
 from gpuconv.problem import Problem
 from gpuconv.target import WARP_THREADS, Target
-from gpuconv.tensor import VECTOR_BYTES
+from gpuconv.tensor import VECTOR_BYTES, WORD_BYTES
 
-DEPTH = 8
-ASYNC_STAGES = 4
+DEPTH = 8  # of every tile
+ASYNC_STAGES = 4  # of the ring; without cp.async it has two
 WAVEFRONTS_PER_LOAD = 2  # of a 16-byte load from shared memory in which lanes pair up
 
 
@@ -93,7 +94,7 @@ def describe(
     sum_bytes = sum_dtype(problem.dtype).itemsize
     vector = VECTOR_BYTES // sum_bytes
     # cp.async cannot widen an element.
-    async_copies = target.capability >= 80 and problem.dtype.itemsize == sum_bytes
+    async_copies = target.has_async_copies and problem.dtype.itemsize == sum_bytes
     stages = ASYNC_STAGES if async_copies else 2
 
     line_step = tile.threads // DEPTH
@@ -119,8 +120,8 @@ def describe(
         piece=1,
         channels_fastest=channels_fastest,
         output=choose_output(problem, runs=(vector,)),
-        sum_registers=sums * sum_bytes // 4,
-        fragment_registers=2 * fragment * sum_bytes // 4,
+        sum_registers=sums * sum_bytes // WORD_BYTES,
+        fragment_registers=2 * fragment * sum_bytes // WORD_BYTES,
         constants={
             "THREAD_PIXELS": tile.thread_pixels,
             "THREAD_CHANNELS": tile.thread_channels,

@@ -8,7 +8,7 @@ from gpuconv.axis import ceil_div
 from gpuconv.lowering import tensor_cores
 from gpuconv.lowering.candidate import Candidate
 from gpuconv.lowering.estimate import SHARED_BYTES_PER_CYCLE, Phase
-from gpuconv.lowering.gemm import choose_output
+from gpuconv.lowering.output import choose_output
 from gpuconv.lowering.patches.kernel import PatchKernel, PatchPlanes
 from gpuconv.lowering.patches.launch import patch_launch
 from gpuconv.lowering.tensor_cores import STEP_BYTES
@@ -18,9 +18,12 @@ from gpuconv.target import WARP_THREADS, Target
 
 THREADS = 128
 WARPS = THREADS // WARP_THREADS
-OCTET = 8  # the channels of a vector, and the columns of an mma
+WARP_PIXELS = (64, 32, 16)
+OCTET = tensor_cores.PRODUCT_COLUMNS  # also the channels of a vector
 BLOCK_CHANNELS = 32  # two sectors of a channels-last pixel
-MOST_PLANES = 8
+MOST_PLANES = 8  # of a bundle of several groups
+
+# A thread's registers, set so that ptxas reports no spill in any candidate.
 OTHER_REGISTERS = 64  # beside the sums
 APART_REGISTERS = 32  # to sum a second time
 
@@ -41,7 +44,7 @@ def candidates(
     if problem.dtype.itemsize != 2 or tensor_cores.refusal(problem, target):
         return
     problem = problem.without_skipped_inputs()
-    for warp_pixels in (64, 32, 16):
+    for warp_pixels in WARP_PIXELS:
         kernel = _describe(family, warp_pixels, _bundle(problem), problem, target)
         if launch := patch_launch(kernel, problem, target):
             yield Candidate(launch.name, (launch,), workspace)
@@ -67,8 +70,8 @@ def _describe(
     # The outputs of a bundle are neighbours, as if they were of one group.
     output = choose_output(replace(problem, groups=1) if block_groups > 1 else problem, runs=(4,))
 
-    reads = bundle.units * warp_pixels // 16
-    products = warp_pixels * channels // (16 * OCTET)
+    reads = bundle.units * warp_pixels // tensor_cores.PRODUCT_ROWS
+    products = tensor_cores.step_products(warp_pixels, channels)
     step = Phase(
         instructions=WARPS * (2 * reads + channels // 16 + products + 2),
         math_cycles=tensor_cores.step_cycles(pixels, channels, target),
@@ -82,7 +85,9 @@ def _describe(
         pixels=pixels,
         channels=channels,
         threads=THREADS,
-        registers=4 * products + OTHER_REGISTERS + keeps_groups_apart * APART_REGISTERS,
+        registers=pixels * channels // THREADS
+        + OTHER_REGISTERS
+        + keeps_groups_apart * APART_REGISTERS,
         planes=PatchPlanes(
             count=planes,
             slot_channels=OCTET,

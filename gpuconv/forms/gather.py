@@ -7,13 +7,12 @@ from gpuconv.axis import ceil_div
 from gpuconv.lowering import tensor_cores
 from gpuconv.lowering.candidate import Candidate
 from gpuconv.lowering.estimate import SHARED_BYTES_PER_CYCLE, Phase
-from gpuconv.lowering.gemm import Output, choose_output
 from gpuconv.lowering.geometry import index_for
+from gpuconv.lowering.output import Output, choose_output, code_output, has_pixel_columns
 from gpuconv.lowering.patches.kernel import PatchKernel, PatchPlanes
 from gpuconv.lowering.patches.launch import patch_launch
 from gpuconv.lowering.patches.strips import MATRIX_ROWS
-from gpuconv.lowering.tensor_cores import STEP_BYTES
-from gpuconv.lowering.tensor_tiles import code_output
+from gpuconv.lowering.tensor_cores import ROW_LANES, STEP_BYTES
 from gpuconv.lowering.workspace import Workspace
 from gpuconv.problem import Problem
 from gpuconv.target import WARP_THREADS, Target
@@ -21,10 +20,13 @@ from gpuconv.tensor import VECTOR_BYTES
 
 THREADS = 128
 WARPS = THREADS // WARP_THREADS
-MOST_INPUTS = 8
-MOST_CHANNELS = 96
-MOST_SUMS = {32: 128, 64: 96}  # of a lane, by the bits of an Index
-BATCH_LOADS = 16
+WARP_PIXELS = (64, 32)
+MOST_INPUTS = 8  # with more, the channels fill the vectors that the other kernels load
+MOST_CHANNELS = 96  # of a tile
+BATCH_LOADS = 16  # of the patch, that a thread has in flight
+
+# A thread's registers, set so that ptxas reports no spill in any candidate.
+MOST_SUMS = {32: 128, 64: 96}  # by the bits of an Index
 OTHER_REGISTERS = 80  # beside the sums
 CODE_REGISTERS = 32  # for the zero points' terms and the multipliers
 
@@ -36,7 +38,7 @@ def candidates(
         return
     parts = ceil_div(problem.group_outputs, MOST_CHANNELS)
     channels = ceil_div(problem.group_outputs, 16 * parts) * 16
-    for warp_pixels in (64, 32):
+    for warp_pixels in WARP_PIXELS:
         if warp_pixels * channels <= MOST_SUMS[index_for(problem).bits] * WARP_THREADS:
             kernel = _describe(family, warp_pixels, channels, problem, target)
             if launch := patch_launch(kernel, problem, target):
@@ -50,7 +52,7 @@ def _describe(
     steps = ceil_div(problem.depth * item_bytes, STEP_BYTES)
 
     gathers = warp_pixels * STEP_BYTES // item_bytes // WARP_THREADS
-    products = warp_pixels * channels // (16 * 8)
+    products = tensor_cores.step_products(warp_pixels, channels)
     step = Phase(
         instructions=WARPS * (2.5 * gathers + channels // 16 + products + 8),
         math_cycles=tensor_cores.step_cycles(pixels, channels, target),
@@ -58,13 +60,14 @@ def _describe(
     )
     slices = math.prod(problem.w.shape[2:-2])
     batch = next(count for count in range(BATCH_LOADS, 0, -1) if inputs * slices % count == 0)
+    other_registers = OTHER_REGISTERS + bool(problem.quantization) * CODE_REGISTERS
     return PatchKernel(
         source="gather.cu",
         name=f"{family}_gather_{pixels}x{channels}_{problem.dtype}",
         pixels=pixels,
         channels=channels,
         threads=THREADS,
-        registers=4 * products + OTHER_REGISTERS + bool(problem.quantization) * CODE_REGISTERS,
+        registers=pixels * channels // THREADS + other_registers,
         planes=PatchPlanes(inputs, 1, inputs, batch, min(8, BATCH_LOADS // batch), slices),
         output=_output(problem, warp_pixels, channels),
         constants={"WARP_PIXELS": warp_pixels, "WARP_CHANNELS": channels},
@@ -78,9 +81,7 @@ def _describe(
 def _output(problem: Problem, warp_pixels: int, channels: int) -> Output:
     if problem.quantization:
         # A run of pixels must divide a strip's width, which may be any multiple of MATRIX_ROWS.
-        return code_output(problem, min(warp_pixels, 4 * MATRIX_ROWS), channels)
-    # A lane's run of outputs is a quarter of what its warp has across.
-    output = choose_output(problem, runs=(1,))
-    across = (warp_pixels if output.pixel_columns else channels) // 4
+        return code_output(problem, min(warp_pixels, ROW_LANES * MATRIX_ROWS), channels)
+    across = (warp_pixels if has_pixel_columns(problem) else channels) // ROW_LANES
     run = min(VECTOR_BYTES // problem.dtype.itemsize, across & -across)
     return choose_output(problem, runs=(run, run // 2))

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from gpuconv.lowering.candidate import Candidate
 from gpuconv.lowering.estimate import lines_touched
-from gpuconv.lowering.gemm import TAP_INSTRUCTIONS, Gemm, choose_output
+from gpuconv.lowering.gemm import TAP_INSTRUCTIONS, Gemm
+from gpuconv.lowering.output import choose_output
 from gpuconv.lowering.repack import Repacked
 from gpuconv.lowering.split import gemm_candidates
 from gpuconv.lowering.tensor_tiles import Arithmetic, Tile, describe, input_in_vectors
@@ -37,7 +38,7 @@ def candidates(
     vector = VECTOR_BYTES // problem.dtype.itemsize
     taps, depth_axes = math.prod(problem.w.shape[2:]), problem.depth_axes(channels_fastest=False)
     if not (
-        target.capability >= 80
+        target.has_async_copies
         and taps in TAP_COUNTS
         and problem.group_inputs % vector == 0
         and problem.w.contiguous_run(depth_axes) == problem.depth

@@ -5,16 +5,10 @@ from dataclasses import replace
 
 from gpuconv.lowering.candidate import Candidate
 from gpuconv.lowering.gemm import Gemm
+from gpuconv.lowering.output import code_output
 from gpuconv.lowering.quantization import requantize_instructions
 from gpuconv.lowering.split import gemm_candidates
-from gpuconv.lowering.tensor_tiles import (
-    Arithmetic,
-    Tile,
-    code_output,
-    describe,
-    in_vectors,
-    summed_lines,
-)
+from gpuconv.lowering.tensor_tiles import Arithmetic, Tile, describe, in_vectors, summed_lines
 from gpuconv.lowering.workspace import Workspace
 from gpuconv.problem import Problem, Quantization
 from gpuconv.target import Target
@@ -56,7 +50,7 @@ def _arithmetic(tile: Tile, quantization: Quantization, target: Target) -> Arith
     lines = summed_lines(tile, quantization)
     products = tile.products * (1 if target.capability >= 80 else 4)
     return Arithmetic(
-        step_instructions=products + tile.fragment_words // 4 + lines // 4,
+        step_instructions=products + tile.matrix_loads + lines // 4,
         multiply_adds_per_cycle=target.rates.tensor_8_bit,
         extra_registers=lines // 8,
     )

@@ -1,16 +1,10 @@
 """float64 on tensor cores, which round as a chain of FMAs does."""
 
-from collections.abc import Iterator
-from functools import partial
-
-from gpuconv.dtypes import FLOAT64
-from gpuconv.lowering.candidate import Candidate
-from gpuconv.lowering.in_place import in_place_candidates
-from gpuconv.lowering.tensor_tiles import Arithmetic, Tile, vector_candidates
-from gpuconv.lowering.workspace import Workspace
+from gpuconv.lowering.tensor_tiles import Arithmetic, Tile
 from gpuconv.problem import Problem
 from gpuconv.target import Target
 
+KERNEL = "mma_double"
 ADDRESS_REGISTERS = 16  # for the loads of each step, set so that no candidate spills
 
 TILES = (
@@ -30,26 +24,9 @@ IN_PLACE_TILES = (
 
 
 def refusal(problem: Problem, target: Target) -> str | None:
-    if problem.dtype != FLOAT64:
-        return f"these tiles are for float64, not {problem.dtype}"
     if not target.rates.tensor_float64:
         return f"{target.arch} has no tensor cores for float64"
     return None
-
-
-def candidates(
-    family: str, problem: Problem, target: Target, workspace: Workspace
-) -> Iterator[Candidate]:
-    if refusal(problem, target):
-        return
-
-    arithmetic_of = partial(arithmetic, target)
-
-    kernel = f"{family}_double"
-    yield from in_place_candidates(
-        kernel, IN_PLACE_TILES, arithmetic_of, problem, target, workspace
-    )
-    yield from vector_candidates(kernel, TILES, arithmetic_of, problem, target, workspace)
 
 
 def arithmetic(target: Target, tile: Tile) -> Arithmetic:

@@ -10,12 +10,14 @@ from typing import Self
 from gpuconv.axis import ceil_div
 from gpuconv.dtypes import FLOAT64, DType, real_dtype, term_fmas
 from gpuconv.target import REGISTERS_PER_SM, Target
+from gpuconv.tensor import VECTOR_BYTES
 
 LAUNCH_US = 2.0  # between two dependent kernels on one stream
 MEMORY_LATENCY_CYCLES = 600  # of a load that misses L1
 DRAM_EFFICIENCY = 0.9  # a copy on an H100 moves about 3.0 of its 3.35 TB/s
 L2_BYTES_PER_CYCLE = 32  # to one SM, while all are asking
 SHARED_BYTES_PER_CYCLE = 128  # 32 banks of 4 bytes; L1 looks up one line of that size a cycle
+BANK_VECTORS = SHARED_BYTES_PER_CYCLE // VECTOR_BYTES  # also the lanes that are served together
 SCHEDULERS = 4  # of an SM; each issues one warp's instruction a cycle
 
 
@@ -35,7 +37,8 @@ class Phase:
     def __rmul__(self, times: float) -> "Phase":
         return Phase(*[times * amount for amount in vars(self).values()])
 
-    def busy_cycles(self, warps: int = SCHEDULERS) -> float:
+    def busy_cycles(self, warps: float = SCHEDULERS) -> float:
+        """Of the busiest unit. Fewer `warps` than schedulers leave some of those idle."""
         scheduler_cycles = max(self.math_cycles * SCHEDULERS, self.instructions)
         scheduler_cycles /= min(warps, SCHEDULERS)
         return overlapped(scheduler_cycles, self.wavefronts, self.l2_bytes / L2_BYTES_PER_CYCLE)
@@ -53,7 +56,7 @@ class Work:
 
     @classmethod
     def of(
-        cls, phases: Sequence[Phase], warps: int, blocks: int, resident: int, dram_bytes: int
+        cls, phases: Sequence[Phase], warps: float, blocks: int, resident: int, dram_bytes: int
     ) -> Self:
         """A block's phases follow each other, and those of different blocks overlap."""
         alone_cycles = sum(phase.busy_cycles(warps) + phase.waiting_cycles for phase in phases)

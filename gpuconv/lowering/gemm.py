@@ -3,12 +3,12 @@
 `split.gemm_candidates` turns the descriptions into candidates.
 """
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from gpuconv.axis import ceil_div
 from gpuconv.lowering.fields import Constant
+from gpuconv.lowering.output import OUTPUT_INSTRUCTIONS, Output
 from gpuconv.problem import Problem
 from gpuconv.target import WARP_THREADS
 from gpuconv.tensor import VECTOR_BYTES
@@ -21,17 +21,6 @@ TAP_INSTRUCTIONS = 17  # of those, to find the tap. Each copy of the input has o
 COPY_INSTRUCTIONS = 3
 FOLD_INSTRUCTIONS = 5  # more for each axis of a copy of the input, unless the padding is zeros
 SETUP_INSTRUCTIONS = 400
-OUTPUT_INSTRUCTIONS = 3
-SLAB_RUN_INSTRUCTIONS = 10  # more for each run that goes by way of shared memory
-
-
-@dataclass(frozen=True)
-class Output:
-    """How a thread's sums lie in the output."""
-
-    pixel_columns: bool  # whether the product's columns are pixels rather than channels
-    run: int  # the columns that make one store
-    from_registers: bool  # or else by way of shared memory
 
 
 @dataclass(frozen=True)
@@ -67,22 +56,6 @@ class Gemm:
     @property
     def pieces(self) -> int:
         return ceil_div((self.pixels + self.channels) * self.depth, self.piece * self.threads)
-
-
-def choose_output(problem: Problem, runs: Sequence[int]) -> Output:
-    """The first of `runs` that the output and the residual both allow, else single elements.
-
-    A thread's registers hold runs of the first length.
-    """
-    outputs = list(filter(None, (problem.y, problem.residual)))
-    pixel_columns = not problem.y.is_channels_last and math.prod(problem.y.shape[2:]) > 1
-    axes = (0, *problem.spatial_axes) if pixel_columns else (1,)
-    longest = math.gcd(
-        problem.pixels if pixel_columns else problem.group_outputs,
-        *(tensor.vector_length(axes) for tensor in outputs),
-    )
-    run = next((run for run in runs if longest % run == 0), 1)
-    return Output(pixel_columns, run, from_registers=run == runs[0])
 
 
 def suits_channels(tile_channels: int, problem: Problem) -> bool:

@@ -8,9 +8,11 @@ from gpuconv.problem import Problem
 
 # Tail lanes count this far past the last pixel, output or depth.
 OVERRUN = 4096
+# More than the rows or columns by which a sliding window's tile may overhang the problem.
+OVERHANG = 2**16
 
 
-def index_for(problem: Problem) -> Index:
+def index_for(problem: Problem, also: int = 0) -> Index:
     """32 bits where every count and every offset fits, those into the padding included."""
     reaches = zip(problem.axes, problem.x.strides[2:], strict=True)
     padding_span = sum((axis.padded_size - axis.input_size) * abs(step) for axis, step in reaches)
@@ -24,8 +26,18 @@ def index_for(problem: Problem) -> Index:
             problem.y.size + OVERRUN,
             problem.depth + OVERRUN,
             _samples_span(problem),
+            also,
         )
     )
+
+
+def index_with_overhang(problem: Problem) -> Index:
+    """Wide enough for the coordinates of sliding windows that overhang the problem."""
+    # Folding adds up to a pad and a period, which is two inputs, to a coordinate.
+    farthest = max(
+        4 * axis.padded_size + OVERHANG * axis.stride * axis.dilation for axis in problem.axes
+    )
+    return index_for(problem, also=max(farthest, max(problem.x.shape[:2]) + OVERHANG))
 
 
 def pack_geometry(problem: Problem, index: Index) -> bytes | Record:

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 
 from gpuconv.lowering.candidate import Candidate
 from gpuconv.lowering.estimate import SHARED_BYTES_PER_CYCLE, lines_touched
-from gpuconv.lowering.gemm import Gemm, choose_output
+from gpuconv.lowering.gemm import Gemm
 from gpuconv.lowering.geometry import index_for
+from gpuconv.lowering.output import choose_output
 from gpuconv.lowering.repack import filter_like_input
 from gpuconv.lowering.split import gemm_candidates
 from gpuconv.lowering.tensor_tiles import Arithmetic, Tile, describe, has_vectors

@@ -8,9 +8,8 @@ from gpuconv.lowering.gemm import COPY_INSTRUCTIONS
 from gpuconv.lowering.geometry import index_for
 from gpuconv.problem import Problem
 from gpuconv.target import WARP_THREADS, Target
-from gpuconv.tensor import VECTOR_BYTES
+from gpuconv.tensor import VECTOR_BYTES, WORD_BYTES
 
-WORD_BYTES = 4  # a register, a bank, and the least that cp.async copies
 WIDE_ROW_REGISTERS = 2  # for a 64-bit offset, which a row with a test of its own may keep
 
 
@@ -34,7 +33,7 @@ def choose_piece(problem: Problem, target: Target) -> Piece:
     lines = lines_touched(WARP_THREADS, stored_bytes * _pixel_stride(problem))
     is_ragged = problem.depth * item_bytes % VECTOR_BYTES != 0
     registers = WIDE_ROW_REGISTERS if is_ragged and index_for(problem).bits == 64 else 0
-    if target.capability >= 80 and spacing == 1 and stored_bytes >= WORD_BYTES:
+    if target.has_async_copies and spacing == 1 and stored_bytes >= WORD_BYTES:
         return Piece(pixels, spacing, True, registers, COPY_INSTRUCTIONS, lines)
 
     held_words = ceil_div(spacing * stored_bytes, WORD_BYTES)

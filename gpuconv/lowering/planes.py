@@ -7,14 +7,10 @@ from typing import NamedTuple, Self
 from gpuconv.axis import Axis, ceil_div
 from gpuconv.lowering.channel_words import channel_run, input_bytes, with_all_lanes
 from gpuconv.lowering.fields import Constant, Index
-from gpuconv.lowering.geometry import index_for
 from gpuconv.lowering.sweep import Extent, SharedArray, Sweep
 from gpuconv.problem import Problem
 from gpuconv.target import Target
 from gpuconv.tensor import VECTOR_BYTES
-
-# More than the rows or columns of any box or plane.
-OVERHANG = 2**16
 
 
 class Taps(NamedTuple):
@@ -146,7 +142,7 @@ class Planes:
         constants: dict[str, Constant] = {
             **self.sweep.constants("PLANE", axes),
             "PLANE_SKEW": self.skew,
-            "ASYNC_COPIES": target.capability >= 80,
+            "ASYNC_COPIES": target.has_async_copies,
             "BOXES_BYTES": len(boxes),
             "PLANES_BYTES": len(planes),
         }
@@ -160,13 +156,3 @@ def share_of_taps(axis: Axis, outputs: int, taps: int) -> float:
     depths = (max(0, pad - margin) for pad in (axis.pad_before, axis.pad_after))
     skipped = sum(depth**2 - max(0, depth - reach) ** 2 for depth in depths) / 2
     return max(1 - skipped / (reach * axis.taps * axis.dilation), taps / axis.taps)
-
-
-def index_with_overhang(problem: Problem) -> Index:
-    """Wide enough for the coordinates of boxes and planes that overhang the problem."""
-    # Folding adds up to a pad and a period, which is two inputs, to a coordinate.
-    farthest = max(
-        4 * axis.padded_size + OVERHANG * axis.stride * axis.dilation for axis in problem.axes
-    )
-    largest = max(farthest, *(size + OVERHANG for size in problem.x.shape[:2]))
-    return Index(max(index_for(problem).bits, Index.holding(largest).bits))

@@ -1,5 +1,6 @@
 """From a tiled kernel and a problem to a launch, with its registers and its estimate."""
 
+from dataclasses import replace
 from functools import cached_property
 
 from gpuconv.axis import ceil_div
@@ -7,7 +8,7 @@ from gpuconv.dtypes import sum_dtype
 from gpuconv.lowering.estimate import (
     L2_BYTES_PER_CYCLE,
     MEMORY_LATENCY_CYCLES,
-    SCHEDULERS,
+    Phase,
     Work,
     estimate_us,
     overlapped,
@@ -20,7 +21,6 @@ from gpuconv.lowering.gemm import (
     FOLD_INSTRUCTIONS,
     LOOP_INSTRUCTIONS,
     SETUP_INSTRUCTIONS,
-    SLAB_RUN_INSTRUCTIONS,
     TAP_INSTRUCTIONS,
     Gemm,
 )
@@ -28,6 +28,7 @@ from gpuconv.lowering.geometry import common_constants, index_for, operand_point
 from gpuconv.plan import Capacity, Launch, Record
 from gpuconv.problem import Problem
 from gpuconv.target import MAX_REGISTERS_PER_THREAD, WARP_THREADS, Target
+from gpuconv.tensor import WORD_BYTES
 
 MASK_BITS = 31  # a window's mask has a bit for each tap of each axis, and its top bit stays free
 
@@ -122,27 +123,23 @@ class Product:
             instructions -= TAP_INSTRUCTIONS + gemm.input_pieces
         elif self._folds:
             instructions += FOLD_INSTRUCTIONS * len(self.problem.axes) * gemm.input_pieces
-        scheduler_cycles = max(gemm.math_cycles, instructions * warps / SCHEDULERS)
-        l2_cycles = lines * gemm.depth * item_bytes / L2_BYTES_PER_CYCLE
-        turn_busy = overlapped(scheduler_cycles, gemm.memory_pipe_cycles, l2_cycles)
-        lone_cycles = scheduler_cycles * SCHEDULERS / min(warps, SCHEDULERS)
+        l2_bytes = lines * gemm.depth * item_bytes
+        turn = Phase(instructions * warps, gemm.math_cycles, gemm.memory_pipe_cycles, l2_bytes)
         if gemm.stages == 1:
-            turn_alone = MEMORY_LATENCY_CYCLES + l2_cycles
-            turn_alone += 2 * BARRIER_CYCLES + overlapped(lone_cycles, gemm.memory_pipe_cycles)
+            # With no ring, the products wait for the whole load.
+            turn_alone = MEMORY_LATENCY_CYCLES + l2_bytes / L2_BYTES_PER_CYCLE
+            turn_alone += 2 * BARRIER_CYCLES + replace(turn, l2_bytes=0).busy_cycles(warps)
         else:
             latency_cycles = MEMORY_LATENCY_CYCLES / (gemm.stages - 1)
-            turn_alone = overlapped(lone_cycles, gemm.memory_pipe_cycles, l2_cycles, latency_cycles)
-            turn_alone += BARRIER_CYCLES
+            turn_alone = overlapped(turn.busy_cycles(warps), latency_cycles) + BARRIER_CYCLES
 
         outputs = gemm.pixels * gemm.channels
-        per_run = 0 if gemm.output.from_registers else SLAB_RUN_INSTRUCTIONS
-        per_output = gemm.output_instructions + per_run / gemm.output.run
+        per_output = gemm.output_instructions + gemm.output.slab_instructions
         edge_instructions = SETUP_INSTRUCTIONS + per_output * outputs / gemm.threads
         output_bytes = sum_dtype(self.problem.dtype).itemsize
         if splits == 1:
             output_bytes = self.problem.y.dtype.itemsize
-        store_cycles = outputs * output_bytes / L2_BYTES_PER_CYCLE
-        edge_busy = overlapped(edge_instructions * warps / SCHEDULERS, store_cycles)
+        edge_busy = Phase(edge_instructions * warps, l2_bytes=outputs * output_bytes).busy_cycles()
         edge_alone = edge_busy + edge_instructions
         if gemm.stages > 1:
             edge_alone += MEMORY_LATENCY_CYCLES  # until the ring has filled
@@ -151,7 +148,7 @@ class Product:
         return Work(
             blocks=self.tiles(gemm) * splits,
             resident_blocks=resident,
-            busy_cycles=turns * turn_busy + edge_busy,
+            busy_cycles=turns * turn.busy_cycles() + edge_busy,
             alone_cycles=turns * turn_alone + edge_alone,
             # Partial sums count in the reduction that reads them.
             dram_bytes=self._operand_bytes - (self.problem.y.size_bytes if splits > 1 else 0),
@@ -190,7 +187,7 @@ class Product:
             # Each piece has an address of its own, and one of the filter a 64-bit offset besides.
             in_loop += 2 * gemm.pieces + 2 * (gemm.pieces - gemm.input_pieces)
         if not gemm.async_copies:
-            piece_words = max(2, gemm.piece * self.problem.dtype.itemsize // 4)
+            piece_words = max(2, gemm.piece * self.problem.dtype.itemsize // WORD_BYTES)
             in_loop += gemm.pieces * (piece_words + 2 * (index_words - 1))
         in_epilogue = RESIDUAL_REGISTERS * index_words if self.problem.residual else 0
         pointers = SAMPLE_REGISTERS if self.problem.samples else 0

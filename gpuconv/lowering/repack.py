@@ -17,11 +17,11 @@ from gpuconv.lowering.geometry import OVERRUN
 from gpuconv.lowering.workspace import Workspace
 from gpuconv.plan import Launch, Pointer
 from gpuconv.problem import Problem
-from gpuconv.target import SECTOR_BYTES, Target
+from gpuconv.target import SECTOR_BYTES, WARP_THREADS, Target
 from gpuconv.tensor import VECTOR_BYTES, Tensor, channels_last_order
 
 THREADS = 128
-REGISTERS = 64
+REGISTERS = 64  # roughly, for the estimate
 MOST_PARTS = 8  # of a launch, whose arguments must fit 4 KiB
 
 # The copy looks at bits only, so types of one size share their kernels.
@@ -179,4 +179,6 @@ def _vector_lanes(source: Tensor, vectors: int, vector_bytes: int, run_bytes: in
     if abs(source.strides[1]) == 1:
         return min(vectors, THREADS)
     lanes_for_reading = max(SECTOR_BYTES // run_bytes, 4)
-    return min(vectors, max(32 // lanes_for_reading, min(SECTOR_BYTES // vector_bytes, 4)))
+    return min(
+        vectors, max(WARP_THREADS // lanes_for_reading, min(SECTOR_BYTES // vector_bytes, 4))
+    )

@@ -16,8 +16,9 @@ from gpuconv.lowering.estimate import (
     estimate_us,
 )
 from gpuconv.lowering.fields import specialise
-from gpuconv.lowering.gemm import OUTPUT_INSTRUCTIONS, Gemm, Output, choose_output
+from gpuconv.lowering.gemm import Gemm
 from gpuconv.lowering.geometry import common_constants, index_for, operand_pointers, pack_geometry
+from gpuconv.lowering.output import OUTPUT_INSTRUCTIONS, Output, choose_output
 from gpuconv.lowering.product import Product
 from gpuconv.lowering.workspace import Workspace
 from gpuconv.plan import Launch
@@ -27,7 +28,7 @@ from gpuconv.tensor import VECTOR_BYTES, Tensor
 
 MOST_CANDIDATES = 3  # of one list of tiles: each is a kernel more to compile, tune and validate
 PLAUSIBLE_RATIO = 1.1  # of a split's estimate to the least of all
-MOST_BLOCKS_PER_SM = 4
+MOST_BLOCKS_PER_SM = 4  # that a split is tried for
 LEAST_TURNS = 2  # of a split's main loop, unless it has no ring to fill
 MOST_SCRATCH_BYTES = 32 * 2**20  # half of what the planner allows beyond the operands
 MOST_DEPTH = 2**30  # the copies run ahead by a slice of every split, and must not overflow Index

@@ -10,7 +10,7 @@ from gpuconv.target import SECTOR_BYTES
 from gpuconv.tensor import VECTOR_BYTES
 
 STEPS = 8  # of a walk, at most
-STAGGER_PERIOD = 8
+STAGGER_PERIOD = 8  # a staggered array moves on by a vector after so many outer indices
 LONG_ROW_PIECES = 64  # from here on, walks along a row still leave a warp whole sectors
 OUTER, CHANNEL, SLICE, ROW, COLUMN = range(5)
 

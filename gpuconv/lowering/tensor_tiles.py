@@ -5,17 +5,16 @@ from dataclasses import dataclass, replace
 
 from gpuconv.lowering.candidate import Candidate
 from gpuconv.lowering.estimate import SHARED_BYTES_PER_CYCLE
-from gpuconv.lowering.gemm import Gemm, Output, choose_output
+from gpuconv.lowering.gemm import Gemm
+from gpuconv.lowering.output import Output, vector_output
 from gpuconv.lowering.repack import Repacked, to_channels_last
 from gpuconv.lowering.split import gemm_candidates
-from gpuconv.lowering.tensor_cores import STEP_BYTES
+from gpuconv.lowering.tensor_cores import MATRIX_WORDS, STEP_BYTES, step_products
 from gpuconv.lowering.workspace import Workspace
 from gpuconv.plan import Launch
 from gpuconv.problem import Problem, Quantization
 from gpuconv.target import WARP_THREADS, Target
-from gpuconv.tensor import VECTOR_BYTES, Tensor
-
-CODE_RUNS = (16, 8, 4)  # stored from the registers; shorter ones would waste the sectors
+from gpuconv.tensor import VECTOR_BYTES, WORD_BYTES, Tensor
 
 
 @dataclass(frozen=True)
@@ -37,13 +36,22 @@ class Tile:
 
     @property
     def products(self) -> int:
-        """Of 16 rows by 8 columns, in a warp's step. Each has four sums a lane."""
-        return self.warp_pixels * self.warp_channels // (16 * 8)
+        return step_products(self.warp_pixels, self.warp_channels)
+
+    @property
+    def sums(self) -> int:
+        """Of one lane."""
+        return self.warp_pixels * self.warp_channels // WARP_THREADS
 
     @property
     def fragment_words(self) -> int:
         """Of one lane, for one step."""
-        return (self.warp_pixels + self.warp_channels) * STEP_BYTES // 4 // WARP_THREADS
+        return (self.warp_pixels + self.warp_channels) * STEP_BYTES // WORD_BYTES // WARP_THREADS
+
+    @property
+    def matrix_loads(self) -> int:
+        """The ldmatrix that fetch those."""
+        return self.fragment_words // MATRIX_WORDS
 
 
 @dataclass(frozen=True)
@@ -112,20 +120,6 @@ def _with_stored_zeros(problem: Problem) -> Problem:
     return replace(problem, w=replace(w, shape=(w.shape[0], kept.run + kept.zeros, *w.shape[2:])))
 
 
-def vector_output(problem: Problem) -> Output:
-    return choose_output(problem, runs=(_vector(problem), _vector(problem) // 2))
-
-
-def code_output(problem: Problem, warp_pixels: int, warp_channels: int) -> Output:
-    """The longest run that the output allows and that divides a lane's columns."""
-    pixel_columns = choose_output(problem, runs=(1,)).pixel_columns
-    lane_columns = (warp_pixels if pixel_columns else warp_channels) // 4
-    longest = VECTOR_BYTES // problem.y.dtype.itemsize
-    runs = [run for run in CODE_RUNS if run <= longest and lane_columns % run == 0]
-    output = choose_output(problem, runs)
-    return replace(output, from_registers=output.run > 1)
-
-
 def summed_lines(tile: Tile, quantization: Quantization | None) -> int:
     """Of a warp. Each operand's zero point takes the sums of the other's lines."""
     if not quantization:
@@ -148,7 +142,7 @@ def describe(
     output: Output,
 ) -> Gemm:
     depth, vector = tile.depth_bytes // problem.dtype.itemsize, _vector(problem)
-    async_copies = target.capability >= 80
+    async_copies = target.has_async_copies
     stages = tile.stages if async_copies else 2
     stage_bytes = (tile.pixels + tile.channels) * tile.depth_bytes
     read_bytes = tile.warps * (tile.warp_pixels + tile.warp_channels) * tile.depth_bytes
@@ -164,7 +158,7 @@ def describe(
         piece=vector,
         channels_fastest=True,
         output=_narrowed(output, tile),
-        sum_registers=4 * tile.products * arithmetic.sum_words,
+        sum_registers=tile.sums * arithmetic.sum_words,
         fragment_registers=2 * tile.fragment_words + arithmetic.extra_registers,
         constants={
             "WARP_PIXELS": tile.warp_pixels,

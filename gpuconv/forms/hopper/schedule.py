@@ -14,19 +14,18 @@ from gpuconv.lowering.estimate import (
     estimate_us,
 )
 from gpuconv.lowering.fields import Constant, specialise
-from gpuconv.lowering.gemm import Output, choose_output
 from gpuconv.lowering.geometry import common_constants, index_for, operand_pointers, pack_geometry
+from gpuconv.lowering.output import Output, vector_output
 from gpuconv.lowering.tensor_cores import STEP_BYTES
 from gpuconv.plan import Capacity, Column, Launch, TensorMap
 from gpuconv.problem import Problem
 from gpuconv.target import WARP_THREADS, Target
-from gpuconv.tensor import VECTOR_BYTES
 
 ARCH = "sm_90a"
 MULTIPLY_ADDS_PER_CYCLE = 2048  # of an SM, in 16 bits: the H100's 989 TFLOP/s
 STEPS = LINE_BYTES // STEP_BYTES
-NO_MAP = bytes(128)
-MOST_SUMS_BESIDE_WIDE_ADDRESSES = 96
+NO_MAP = bytes(128)  # in the place of a CUtensorMap
+MOST_SUMS_BESIDE_WIDE_ADDRESSES = 96  # of a thread, set so that ptxas reports no spill
 
 # Until the first products start: the maps are fetched, and then the first stage.
 START_CYCLES = 2 * MEMORY_LATENCY_CYCLES
@@ -148,8 +147,7 @@ class Schedule:
 
     @cached_property
     def _output(self) -> Output:
-        vector = VECTOR_BYTES // self.problem.dtype.itemsize
-        return choose_output(self.problem, runs=(vector, vector // 2))
+        return vector_output(self.problem)
 
     @property
     def _taps(self) -> int:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from gpuconv.forms.hopper.maps import LINE_BYTES
 from gpuconv.target import MBARRIER_BYTES, WARPGROUP_THREADS, Target
 
-THREADS = 384
 CONSUMERS = 2
+THREADS = (1 + CONSUMERS) * WARPGROUP_THREADS  # the producer has a warpgroup to itself
 BAND_CHANNELS = 64  # the rows of one wgmma
-MOST_STORE_PIXELS = 128
+MOST_STORE_PIXELS = 128  # of one TMA store
 MOST_STAGES = 8
 STAGING_BYTES = MOST_STORE_PIXELS * LINE_BYTES  # of each consumer
 

@@ -18,8 +18,12 @@ from gpuconv.lowering.channel_words import (
 )
 from gpuconv.lowering.estimate import SCHEDULERS, estimate_us
 from gpuconv.lowering.fields import Index, specialise
-from gpuconv.lowering.geometry import common_constants, operand_pointers, pack_geometry
-from gpuconv.lowering.planes import index_with_overhang
+from gpuconv.lowering.geometry import (
+    common_constants,
+    index_with_overhang,
+    operand_pointers,
+    pack_geometry,
+)
 from gpuconv.lowering.sweep import STEPS
 from gpuconv.lowering.workspace import Workspace
 from gpuconv.plan import Capacity, Launch, Record

@@ -10,6 +10,7 @@ from gpuconv.forms.stencil.seating import Seating
 from gpuconv.forms.stencil.slide import Slide, registers_of
 from gpuconv.lowering.channel_words import input_bytes
 from gpuconv.lowering.estimate import resident_blocks
+from gpuconv.lowering.output import longest_output_run
 from gpuconv.lowering.planes import Boxes, Planes, Taps
 from gpuconv.lowering.quantization import pads_with_0
 from gpuconv.lowering.sweep import STAGGER_PERIOD, Extent, SharedArray, Sweep
@@ -18,7 +19,7 @@ from gpuconv.problem import Problem
 from gpuconv.target import SECTOR_BYTES, WARP_THREADS, Target
 from gpuconv.tensor import VECTOR_BYTES
 
-MOST_CHUNK_COLUMNS = 1024
+MOST_CHUNK_COLUMNS = 1024  # of a line's filter, that one fill serves
 
 
 @dataclass(frozen=True)
@@ -186,15 +187,14 @@ def _weight_array(extent: Extent, slide: Slide, seating: Seating, start_bytes: i
 def _output_sweep(boxes: Boxes, slide: Slide, seating: Seating) -> tuple[Sweep, bool]:
     """Also whether a thread's own runs make whole sectors with those of its neighbours."""
     problem, tile, size = boxes.problem, slide.tile, boxes.size
-    outputs = list(filter(None, (problem.y, problem.residual)))
     channels_last = problem.y.is_channels_last
     if channels_last:
-        lengths = [tensor.vector_length((1,)) for tensor in outputs]
-        piece = math.gcd(*lengths, size.channels, boxes.groups * problem.group_outputs)
+        longest = longest_output_run(problem, (1,))
+        piece = math.gcd(longest, size.channels, boxes.groups * problem.group_outputs)
         run, lanes = tile.channels, seating.channel_lanes
     else:
-        lengths = [tensor.vector_length(problem.spatial_axes[-1:]) for tensor in outputs]
-        piece = math.gcd(*lengths, slide.vector) if slide.across.phases == 1 else 1
+        longest = longest_output_run(problem, problem.spatial_axes[-1:])
+        piece = math.gcd(longest, slide.vector) if slide.across.phases == 1 else 1
         run, lanes = tile.columns, 1 if slide.rows_first else seating.columns
     item_bytes = problem.y.dtype.itemsize
     from_registers = (

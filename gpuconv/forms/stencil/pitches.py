@@ -5,12 +5,10 @@ from typing import NamedTuple
 
 from gpuconv.axis import ceil_div
 from gpuconv.forms.stencil.seating import Seating
-from gpuconv.lowering.estimate import SHARED_BYTES_PER_CYCLE
+from gpuconv.lowering.estimate import BANK_VECTORS
 from gpuconv.lowering.sweep import CHANNEL, OUTER, ROW, SLICE, Extent, SharedArray, Sweep
 from gpuconv.target import WARP_THREADS
 from gpuconv.tensor import VECTOR_BYTES
-
-BANK_VECTORS = SHARED_BYTES_PER_CYCLE // VECTOR_BYTES  # also the lanes that are served together
 
 Placed = list[tuple[tuple[int, ...], int]]
 

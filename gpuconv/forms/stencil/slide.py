@@ -9,7 +9,7 @@ from gpuconv.lowering.planes import Lattice
 from gpuconv.lowering.quantization import sums_inputs
 from gpuconv.problem import Problem
 from gpuconv.target import MAX_REGISTERS_PER_THREAD
-from gpuconv.tensor import VECTOR_BYTES
+from gpuconv.tensor import VECTOR_BYTES, WORD_BYTES
 
 UNROLLED_PRODUCTS = 1700  # compiles in a second, and fits an instruction cache of 32 KB
 LOOP_PRODUCTS = 200  # from here on, a loop's own instructions do not matter
@@ -105,7 +105,7 @@ class Slide:
             kept = (tile.rows > 1) * kept_rows * self.unrolled_columns + 2 * tile.columns
         else:
             kept = self.window * (reused_rows if self.unrolled_rows > 1 else tile.rows)
-        return (tile.sums + kept) * self.sum_bytes // 4
+        return (tile.sums + kept) * self.sum_bytes // WORD_BYTES
 
     @functools.cached_property
     def counts(self) -> Counts:
@@ -144,7 +144,9 @@ def unroll(slide: Slide) -> Slide | None:
     tap_products = tile.sums * slide.term_fmas
     most_columns = min(UNROLLED_PRODUCTS // tap_products, MOST_WINDOW // slide.across.dilation)
     if tile.channels > 1 and not slide.whole_row:
-        longest_window = (MOST_LIVE_REGISTERS * 4 // slide.sum_bytes - tile.sums) // tile.rows
+        longest_window = (
+            MOST_LIVE_REGISTERS * WORD_BYTES // slide.sum_bytes - tile.sums
+        ) // tile.rows
         reach = longest_window - slide.across.span(tile.columns, 1)
         most_columns = min(most_columns, 1 + reach // slide.across.dilation)
     columns = min(slide.filter_columns, slide.across.most_taps)

@@ -10,12 +10,12 @@ from gpuconv.problem import Problem
 from gpuconv.target import Target
 from gpuconv.tensor import VECTOR_BYTES
 
-MOST_CHANNELS = 8
+MOST_CHANNELS = 8  # of a tile
 MOST_STRIDE = 4  # past these two, a plane would be mostly inputs that a window skips
 MOST_COLUMN_DILATION = 4
 MOST_DECIMATION = 16  # a stride along a line, where the windows leave no gaps
 LEAST_WIDE_TAPS = 9  # that repay the long window of a tile with one row
-LONG_LINE_VECTORS = 16
+LONG_LINE_VECTORS = 16  # of outputs, from which a line has tiles of its own
 LINE_VECTORS = {1: (5, 7), 2: (3, 5)}  # of a tile, by the stride, which lengthens its window
 BUSY_THREADS = 256  # of an SM; an output too small to give it those also gets a small tile
 

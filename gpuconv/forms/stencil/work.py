@@ -25,6 +25,7 @@ from gpuconv.lowering.quantization import (
 from gpuconv.lowering.sweep import Sweep
 from gpuconv.problem import Problem
 from gpuconv.target import SECTOR_BYTES, WARP_THREADS, Target
+from gpuconv.tensor import WORD_BYTES
 
 SETUP_INSTRUCTIONS = 250
 CHUNK_INSTRUCTIONS = 60
@@ -61,7 +62,7 @@ def work_of(block: Block, target: Target) -> Work:
 def is_async(sweep: Sweep, problem: Problem, target: Target) -> bool:
     """cp.async can neither widen a piece nor take it apart."""
     is_whole = sweep.piece == 1 or not sweep.channels_last
-    return target.capability >= 80 and problem.dtype.itemsize >= 4 and is_whole
+    return target.has_async_copies and problem.dtype.itemsize >= WORD_BYTES and is_whole
 
 
 def _multiply(block: Block, target: Target) -> Phase:
@@ -85,7 +86,9 @@ def _multiply(block: Block, target: Target) -> Phase:
         extra += (not problem.quantization.x_zero_is_0) / (tile.rows * slide.columns)
         counts = counts._replace(products=counts.products * (1 + extra))
     return turns * Phase(
-        sum(counts), counts.products * WARP_THREADS / rate, loads * VECTOR_WAVEFRONTS
+        instructions=sum(counts),
+        math_cycles=counts.products * WARP_THREADS / rate,
+        wavefronts=loads * VECTOR_WAVEFRONTS,
     )
 
 
@@ -100,7 +103,7 @@ def _fill(sweep: Sweep, block: Block, target: Target) -> Phase:
     problem = block.problem
     per_piece, waits = ASYNC_PIECE_INSTRUCTIONS, 0
     if not is_async(sweep, problem, target):
-        per_element = (problem.dtype.itemsize < 4) + 2 * sweep.channels_last
+        per_element = (problem.dtype.itemsize < WORD_BYTES) + 2 * sweep.channels_last
         per_piece = PIECE_INSTRUCTIONS + sweep.piece * per_element
         if not sweep.channels_last:
             per_piece += LANE_INSTRUCTIONS * (lanes_of(problem) - 1)
@@ -129,7 +132,7 @@ def _output(block: Block) -> Phase:
         instructions += sweep.pieces * per_run + sweep.walks * WALK_INSTRUCTIONS
         wavefronts = 2 * _wavefronts(sweep, block)
     traffic = _traffic(sweep, problem, problem.y.dtype.itemsize, block.slide.across.phases)
-    return traffic + Phase(instructions / WARP_THREADS, 0, wavefronts)
+    return traffic + Phase(instructions / WARP_THREADS, wavefronts=wavefronts)
 
 
 def _wavefronts(sweep: Sweep, block: Block) -> float:

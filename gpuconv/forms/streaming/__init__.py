@@ -7,7 +7,12 @@ from gpuconv.forms.streaming.thread import THREADS
 from gpuconv.forms.streaming.walk import Walk, best_walk
 from gpuconv.lowering.candidate import Candidate
 from gpuconv.lowering.fields import Index, specialise
-from gpuconv.lowering.geometry import common_constants, index_for, operand_pointers, pack_geometry
+from gpuconv.lowering.geometry import (
+    common_constants,
+    index_with_overhang,
+    operand_pointers,
+    pack_geometry,
+)
 from gpuconv.lowering.views.lines import is_line, with_images_as_rows
 from gpuconv.lowering.workspace import Workspace
 from gpuconv.plan import Launch
@@ -16,34 +21,29 @@ from gpuconv.target import Target
 from gpuconv.tensor import VECTOR_BYTES
 
 # Beyond these the unrolled window would not fit the registers, or would share no loads.
-MAX_TAPS = 81
-MAX_STRIDE = 4
-MAX_DILATION = 64
+MOST_TAPS = 81
+MOST_STRIDE = 4
+MOST_DILATION = 64
 
 # Columns by channels. Seven columns suit the planes of networks made for 224x224 images.
 CHANNELS_LAST_TILES = ((2, 4), (4, 4), (4, 2), (7, 1), (2, 1))
 CODE_TILES = ((2, 8), *CHANNELS_LAST_TILES)
 PLANAR_COLUMNS = (16, 8, 4, 2, 1)
-KEPT_TILES = 2
-
-# Loads run this far past the padding, at most, before they are found to be unwanted.
-OVERRUN_COORDINATES = 2**16
+MOST_CANDIDATES = 2  # each is a kernel more to compile, tune and validate
 
 
 def candidates(
     family: str, problem: Problem, target: Target, workspace: Workspace
 ) -> Iterator[Candidate]:
-    if problem.depth > MAX_TAPS or any(
-        axis.stride > MAX_STRIDE or axis.dilation > MAX_DILATION for axis in problem.axes
+    if problem.depth > MOST_TAPS or any(
+        axis.stride > MOST_STRIDE or axis.dilation > MOST_DILATION for axis in problem.axes
     ):
         return
     if is_line(problem):
         problem = with_images_as_rows(problem)  # so that a thread's weights serve more than one
-    # A coordinate that is folded has whole periods added, each under twice the padded size.
-    farthest = 4 * max(axis.padded_size for axis in problem.axes) + OVERRUN_COORDINATES
-    index = Index(max(index_for(problem).bits, Index.holding(farthest).bits))
+    index = index_with_overhang(problem)
     walks = filter(None, (best_walk(strip, index, target) for strip in _strips(problem)))
-    for walk in sorted(walks, key=lambda walk: walk.estimated_us)[:KEPT_TILES]:
+    for walk in sorted(walks, key=lambda walk: walk.estimated_us)[:MOST_CANDIDATES]:
         # Idle threads count too, and may be too many for the index that suits the tensors.
         if Index.holding(walk.blocks * THREADS).bits <= index.bits:
             launch = _launch(family, walk, index, target)

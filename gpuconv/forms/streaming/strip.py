@@ -8,16 +8,15 @@ from typing import NamedTuple
 from gpuconv.axis import Axis, ceil_div
 from gpuconv.dtypes import sum_dtype, term_fmas
 from gpuconv.lowering.fields import Constant
-from gpuconv.lowering.plane_pieces import WORD_BYTES
 from gpuconv.lowering.quantization import WORD_CODES, sums_inputs
 from gpuconv.problem import Problem
-from gpuconv.tensor import Tensor
+from gpuconv.tensor import WORD_BYTES, Tensor
 
 CHANNEL_AXIS, COLUMN_AXIS = 1, -1
 
 
-class Part(NamedTuple):
-    """Of a row's window: `pieces` loads of `run` columns each, from column `first` on."""
+class WindowPart(NamedTuple):
+    """Of a row: `pieces` loads of `run` columns each, from column `first` on."""
 
     first: int
     pieces: int
@@ -99,7 +98,7 @@ class Strip:
         return frozenset(q * axis.stride + reach for q in range(self.columns) for reach in reaches)
 
     @cached_property
-    def parts(self) -> tuple[Part, Part, Part]:
+    def parts(self) -> tuple[WindowPart, WindowPart, WindowPart]:
         """The halo before the core, the core, and the halo after it."""
         axis = self.problem.axes[-1]
         core, window = self.columns * axis.stride, max(self.met_columns) + 1
@@ -114,9 +113,9 @@ class Strip:
         )
         lead_pieces = ceil_div(lead, lead_run)
         return (
-            Part(lead - lead_pieces * lead_run, lead_pieces, lead_run),
-            Part(lead, core // run, run),
-            Part(lead + core, ceil_div(trail, trail_run), trail_run),
+            WindowPart(lead - lead_pieces * lead_run, lead_pieces, lead_run),
+            WindowPart(lead, core // run, run),
+            WindowPart(lead + core, ceil_div(trail, trail_run), trail_run),
         )
 
     @cached_property

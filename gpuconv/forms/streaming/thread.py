@@ -8,21 +8,21 @@ from gpuconv.forms.streaming.strip import COLUMN_AXIS, Strip, run_along
 from gpuconv.forms.streaming.traffic import own_input_bytes
 from gpuconv.lowering.estimate import resident_blocks
 from gpuconv.lowering.fields import Index
-from gpuconv.lowering.plane_pieces import WORD_BYTES
 from gpuconv.lowering.quantization import requantize_instructions, sums_inputs
 from gpuconv.target import KIB, MAX_REGISTERS_PER_THREAD, Target
+from gpuconv.tensor import WORD_BYTES
 
 THREADS = 128  # a warp for each scheduler
-AHEADS = (1, 2, 3, 4)
+AHEADS = (1, 2, 3, 4)  # the turns in a batch
 LONG_AHEADS = (6, 8)  # where loads cannot be wider, and the image is tall enough for them
 LONG_ROWS = 64
 MOST_PRODUCTS = 800  # in an unrolled batch; more would slow the compiler
 # Of a batch with the columns that a dilation skips. The compiler drops those, but from about twice
 # this size it takes minutes and then leaves the batch in local memory.
 MOST_BATCH_BYTES = 2 * KIB
-WANTED_BYTES_IN_FLIGHT = 32 * KIB  # on each SM
+WANTED_BYTES_IN_FLIGHT = 32 * KIB  # on each SM, to keep DRAM busy across its latency
 ARITHMETIC_TAPS = 40  # from here on one turn's arithmetic outlasts a load
-REGISTER_GRAIN = 8
+REGISTER_GRAIN = 8  # in which an SM hands a thread its registers
 
 # Counted in the disassembly, roughly.
 ROW_INSTRUCTIONS = 8  # for each input row, and once more for the output row

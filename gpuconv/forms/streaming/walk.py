@@ -24,9 +24,9 @@ from gpuconv.plan import Capacity
 from gpuconv.target import KIB, SECTOR_BYTES, WARP_THREADS, Target
 
 WARPS = THREADS // WARP_THREADS
-MAX_ROWS = 4096  # of a strip
+MOST_ROWS = 4096  # of a strip
 IDLE_SHARE = 0.15  # a guess at what far too few bytes in flight cost, beyond the plain waiting
-CACHED_BYTES = 16 * KIB * KIB
+CACHED_BYTES = 16 * KIB * KIB  # a guess at the operands that stay in L2 through a launch
 
 SETUP_INSTRUCTIONS = 190  # counted in the disassembly, roughly
 
@@ -146,12 +146,12 @@ def best_walk(strip: Strip, index: Index, target: Target) -> Walk | None:
     thread = thread_for(strip, index, target)
     if thread is None:
         return None
-    # Whole planes, their halves and thirds, and what just fills each SM with so many blocks.
+    # Whole planes, their halves, and what just fills each SM with so many blocks.
     row_threads = strip.problem.y.shape[0] * strip.channel_tiles * strip.phases * strip.across
     row_threads *= strip.deep.output_size
     fills = (1, 2, thread.resident_blocks, 2 * thread.resident_blocks)
     downs = {1, 2, *(max(1, int(n * target.sm_share * THREADS / row_threads)) for n in fills)}
-    heights = sorted({min(ceil_div(strip.phase_rows, down), MAX_ROWS) for down in downs})
+    heights = sorted({min(ceil_div(strip.phase_rows, down), MOST_ROWS) for down in downs})
     first_near, *other_nears = _nears(strip)
     by_time = attrgetter("estimated_us")
     traffic = traffic_of(strip)

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 
 from gpuconv.axis import balanced, ceil_div
-from gpuconv.dtypes import BFLOAT16, FLOAT16
 from gpuconv.forms.toeplitz.block import (
     TILE_LINES,
     WRAPPED_SQUARES,
@@ -21,11 +20,17 @@ from gpuconv.forms.toeplitz.work import (
     multiplied_squares,
     work_of,
 )
+from gpuconv.lowering import tensor_cores
 from gpuconv.lowering.candidate import Candidate
 from gpuconv.lowering.estimate import estimate_us
 from gpuconv.lowering.fields import ELEMENT_TYPES, specialise
-from gpuconv.lowering.geometry import common_constants, operand_pointers, pack_geometry
-from gpuconv.lowering.planes import Boxes, Lattice, index_with_overhang
+from gpuconv.lowering.geometry import (
+    common_constants,
+    index_with_overhang,
+    operand_pointers,
+    pack_geometry,
+)
+from gpuconv.lowering.planes import Boxes, Lattice
 from gpuconv.lowering.sweep import Extent
 from gpuconv.lowering.workspace import Workspace
 from gpuconv.plan import Capacity, Launch
@@ -35,12 +40,12 @@ from gpuconv.target import WARP_THREADS, Target
 LEAST_TAPS = 25  # below that the FMA units keep up with DRAM
 MOST_TAP_COLUMNS = 129  # a row's bands stay in registers
 WIDE_TAP_COLUMNS = 65  # beyond which they leave room for only half the sums
-WARP_TILES = 16
+WARP_TILES = 16  # that make 64 sums a lane
 MOST_TILES = 8  # either way
 ACROSS = (1, 2, 4, 6)  # or the most; each is a kernel more for images of varying size
-MOST_WARPS = 16
-CHANNEL_WARPS = (1, 2, 3, 4, 7, 8)
-KEPT_BLOCKS = 2
+MOST_WARPS = 16  # of a block, with the registers that work.py counts on
+CHANNEL_WARPS = (1, 2, 3, 4, 7, 8)  # that may share one channel's box
+MOST_CANDIDATES = 2  # each is a kernel more to compile, tune and validate
 
 
 def candidates(
@@ -54,7 +59,7 @@ def candidates(
         for block in _blocks(problem, lattices)
         if block.shared_bytes <= target.limits.shared_bytes_per_block
     ]
-    for estimated_us, block in sorted(blocks, key=lambda entry: entry[0])[:KEPT_BLOCKS]:
+    for estimated_us, block in sorted(blocks, key=lambda entry: entry[0])[:MOST_CANDIDATES]:
         # Boxes of many sizes share a kernel.
         box = "x".join(map(str, block.boxes.size.packed(len(problem.axes))))
         launch = _launch(family, block, estimated_us, target)
@@ -62,10 +67,10 @@ def candidates(
 
 
 def _takes(problem: Problem, lattices: tuple[Lattice, ...], target: Target) -> bool:
-    dtypes = (FLOAT16, BFLOAT16) if target.capability >= 80 else (FLOAT16,)
     return (
         problem.precision == "fast"
-        and problem.dtype in dtypes
+        and problem.dtype.itemsize == 2
+        and not tensor_cores.refusal(problem, target)
         and problem.depth >= LEAST_TAPS
         and (problem.axes[-1].taps <= MOST_TAP_COLUMNS or wraps(problem))
         and all(a.taps == b.most_taps for a, b in zip(problem.three_axes, lattices, strict=True))

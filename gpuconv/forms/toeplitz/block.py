@@ -7,15 +7,16 @@ from typing import NamedTuple, Self
 from gpuconv.axis import Axis, ceil_div
 from gpuconv.dtypes import FLOAT32, DType
 from gpuconv.forms.toeplitz.pitches import SQUARE, lay_out, lay_out_wrapped
-from gpuconv.lowering.plane_pieces import WORD_BYTES
+from gpuconv.lowering.output import longest_output_run
 from gpuconv.lowering.planes import Boxes, Planes, Taps
 from gpuconv.lowering.sweep import Extent, SharedArray, Sweep
+from gpuconv.lowering.tensor_cores import PRODUCT_ROWS
 from gpuconv.lowering.views.lines import is_line
 from gpuconv.problem import Problem
-from gpuconv.tensor import VECTOR_BYTES
+from gpuconv.tensor import VECTOR_BYTES, WORD_BYTES
 
-TILE_LINES = 16
-MOST_BAND_BATCH = 8
+TILE_LINES = PRODUCT_ROWS
+MOST_BAND_BATCH = 8  # rows of weights that wait in a warp's registers
 WRAPPED_SQUARES = 7  # across a line; odd, so that eight lines in a row take the banks evenly
 EXACT_BOXES = 4  # down an image; with more, some box needs all its rows anyway
 
@@ -182,13 +183,12 @@ def _rows_kept(axis: Axis, box_rows: int) -> int:
 
 def _output_sweep(boxes: Boxes) -> Sweep:
     problem, size = boxes.problem, boxes.size
-    outputs = list(filter(None, (problem.y, problem.residual)))
     if problem.y.is_channels_last:
         starts = boxes.groups * problem.group_outputs
-        piece = math.gcd(size.channels, starts, *(t.vector_length((1,)) for t in outputs))
+        piece = math.gcd(size.channels, starts, longest_output_run(problem, (1,)))
     elif boxes.lattices[-1].phases == 1:
         longest = VECTOR_BYTES // staged_dtype(problem).itemsize
-        piece = math.gcd(longest, *(t.vector_length(problem.spatial_axes[-1:]) for t in outputs))
+        piece = math.gcd(longest, longest_output_run(problem, problem.spatial_axes[-1:]))
     else:
         piece = 1
     extent = size._replace(columns=min(size.columns, problem.y.shape[-1]))

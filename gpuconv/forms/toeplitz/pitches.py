@@ -3,8 +3,9 @@
 from gpuconv.axis import ceil_div
 from gpuconv.lowering.estimate import SHARED_BYTES_PER_CYCLE
 from gpuconv.lowering.sweep import Extent, SharedArray
+from gpuconv.lowering.tensor_cores import PRODUCT_COLUMNS
 
-SQUARE = 8
+SQUARE = PRODUCT_COLUMNS  # the side of the pieces in which a banded matrix is multiplied
 
 
 def lay_out(extent: Extent, box: Extent, item_bytes: int) -> SharedArray:

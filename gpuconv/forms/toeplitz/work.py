@@ -6,20 +6,19 @@ from gpuconv.axis import ceil_div
 from gpuconv.forms.toeplitz.block import TILE_LINES, Block, wraps
 from gpuconv.forms.toeplitz.pitches import SQUARE
 from gpuconv.lowering.estimate import (
-    L2_BYTES_PER_CYCLE,
     MEMORY_LATENCY_CYCLES,
     SCHEDULERS,
     SHARED_BYTES_PER_CYCLE,
+    Phase,
     Work,
-    overlapped,
     resident_blocks,
 )
 from gpuconv.lowering.planes import share_of_taps
 from gpuconv.lowering.sweep import Sweep
 from gpuconv.target import SECTOR_BYTES, WARP_THREADS, Target
 
-REGISTERS = 128
-MATRIX_WAVEFRONTS = 4
+REGISTERS = 128  # what the launch bounds leave a thread
+MATRIX_WAVEFRONTS = 4  # of an ldmatrix
 SQUARE_MULTIPLY_ADDS = TILE_LINES * SQUARE * SQUARE
 
 SETUP_INSTRUCTIONS = 200
@@ -65,51 +64,49 @@ def multiplied_rows(block: Block) -> float:
 
 
 def work_of(block: Block, target: Target) -> Work:
-    problem, tiles, warps = block.boxes.problem, block.tiles, block.warps
-    fill, output, threads = block.planes.sweep, block.output_sweep, warps * WARP_THREADS
-    turns = warps * multiplied_rows(block)
+    loop, edges = _loop(block, target), _edges(block, target)
+    # Alone, a block lasts as long as the scheduler that has the most of its warps.
+    schedulers = block.warps / ceil_div(block.warps, SCHEDULERS)
+    resident = resident_blocks(target, block.warps * WARP_THREADS, REGISTERS, block.shared_bytes)
+    dram_bytes = block.boxes.problem.operand_bytes
+    return Work.of((loop, edges), schedulers, block.boxes.count, resident, dram_bytes)
+
+
+def _loop(block: Block, target: Target) -> Phase:
+    tiles, bands = block.tiles, len(block.bands)
     squares, matrices = multiplied_squares(block), ceil_div(block.squares, 2)
-
-    tensor_cycles = turns * tiles.down * squares * SQUARE_MULTIPLY_ADDS / target.rates.tensor_16_bit
     per_line = (squares + tiles.across) / 2 + matrices + LINE_INSTRUCTIONS
-    loop_issue = turns * (tiles.down * per_line + 2 * len(block.bands) + LOOP_INSTRUCTIONS)
-    loop_shared = turns * (tiles.down * matrices * MATRIX_WAVEFRONTS + len(block.bands))
+    turn = Phase(
+        instructions=tiles.down * per_line + 2 * bands + LOOP_INSTRUCTIONS,
+        math_cycles=tiles.down * squares * SQUARE_MULTIPLY_ADDS / target.rates.tensor_16_bit,
+        wavefronts=tiles.down * matrices * MATRIX_WAVEFRONTS + bands,
+    )
+    return block.warps * multiplied_rows(block) * turn
 
-    is_async = target.capability >= 80 and fill.piece > 1 and not fill.channels_last
+
+def _edges(block: Block, target: Target) -> Phase:
+    """Before the loop the planes and the bands are filled, and after it the outputs leave."""
+    tiles, warps = block.tiles, block.warps
+    fill, output = block.planes.sweep, block.output_sweep
+    is_async = target.has_async_copies and fill.piece > 1 and not fill.channels_last
     per_fill = ASYNC_PIECE_INSTRUCTIONS if is_async else PIECE_INSTRUCTIONS
     per_output = OUTPUT_PIECE_INSTRUCTIONS + OUTPUT_INSTRUCTIONS * output.piece
-    per_warp = tiles.down * (TILE_INSTRUCTIONS + tiles.across * STAGE_INSTRUCTIONS)
-    edge_issue: float = warps * (SETUP_INSTRUCTIONS + per_warp)
-    edge_issue += _instructions(fill, per_fill) + _instructions(output, per_output)
+
     band_turns = ceil_div(block.band_rows, block.band_batch * warps)
     passes = ceil_div(block.band_row_words, WARP_THREADS)
     per_band_row = BAND_ROW_INSTRUCTIONS + passes * BAND_PASS_INSTRUCTIONS
-    edge_issue += warps * band_turns * block.band_batch * per_band_row
-    edge_shared = _wavefronts(fill) + _wavefronts(output) + 3 * block.band_rows * passes
-    edge_shared += 2 * warps * tiles.down * tiles.across
+    per_warp = SETUP_INSTRUCTIONS + band_turns * block.band_batch * per_band_row
+    per_warp += tiles.down * (TILE_INSTRUCTIONS + tiles.across * STAGE_INSTRUCTIONS)
+    sweeping = _instructions(fill, per_fill) + _instructions(output, per_output)
+    wavefronts = 3 * block.band_rows * passes + 2 * warps * tiles.down * tiles.across
 
     across = block.boxes.lattices[-1]
-    l2_cycles = (
-        (_sectors(fill, across.step) + _sectors(output, across.phases))
-        * SECTOR_BYTES
-        / L2_BYTES_PER_CYCLE
-    )
-    idle_schedulers = ceil_div(warps, SCHEDULERS) * SCHEDULERS / warps
-    loop_alone = overlapped(
-        max(tensor_cycles, loop_issue / SCHEDULERS) * idle_schedulers, loop_shared
-    )
-    waits = band_turns + (0 if is_async else ceil_div(fill.walks, threads))
-    edge_alone = overlapped(edge_issue / SCHEDULERS * idle_schedulers, edge_shared, l2_cycles)
-    return Work(
-        blocks=block.boxes.count,
-        resident_blocks=resident_blocks(target, threads, REGISTERS, block.shared_bytes),
-        busy_cycles=overlapped(
-            max(tensor_cycles, (loop_issue + edge_issue) / SCHEDULERS),
-            loop_shared + edge_shared,
-            l2_cycles,
-        ),
-        alone_cycles=loop_alone + edge_alone + waits * MEMORY_LATENCY_CYCLES,
-        dram_bytes=problem.operand_bytes,
+    waits = band_turns + (0 if is_async else ceil_div(fill.walks, warps * WARP_THREADS))
+    return Phase(
+        instructions=warps * per_warp + sweeping,
+        wavefronts=wavefronts + _wavefronts(fill) + _wavefronts(output),
+        l2_bytes=(_sectors(fill, across.step) + _sectors(output, across.phases)) * SECTOR_BYTES,
+        waiting_cycles=waits * MEMORY_LATENCY_CYCLES,
     )
 
 

@@ -14,23 +14,25 @@ from gpuconv.lowering.estimate import (
     resident_blocks,
 )
 from gpuconv.lowering.fields import Index
-from gpuconv.lowering.gemm import OUTPUT_INSTRUCTIONS, SLAB_RUN_INSTRUCTIONS, Output
+from gpuconv.lowering.output import OUTPUT_INSTRUCTIONS, Output
 from gpuconv.lowering.patches.kernel import PatchKernel
 from gpuconv.lowering.patches.strips import Strips
 from gpuconv.lowering.quantization import requantize_instructions
+from gpuconv.lowering.tensor_cores import STEP_BYTES
 from gpuconv.problem import Problem
 from gpuconv.target import (
+    KIB,
     MAX_REGISTERS_PER_THREAD,
     REGISTERS_PER_SM,
     SECTOR_BYTES,
     WARP_THREADS,
     Target,
 )
-from gpuconv.tensor import VECTOR_BYTES
+from gpuconv.tensor import VECTOR_BYTES, WORD_BYTES
 
 MOST_BLOCK_TILES = 8  # enough to pay for a resident filter
-MOST_SLAB_BYTES = 20 * 1024
-SLAB_PADDING = 8
+MOST_SLAB_BYTES = 20 * KIB  # of results in shared memory; more of them leave in turns
+SLAB_PADDING = 8  # sums after each row, as in warp_sums.cuh
 LEAST_REGISTERS = 128  # held to fewer, some variants spill
 
 # Counted in the disassembly, roughly.
@@ -52,11 +54,11 @@ class Fit:
     ) -> None:
         self.kernel, self.problem, self.target, self.strips = kernel, problem, target, strips
         self.has_vectors = has_vectors
-        self.is_copied = has_vectors and target.capability >= 80
+        self.is_copied = has_vectors and target.has_async_copies
         self.output = _within_rows(kernel.output, problem, strips)
 
         planes, steps = kernel.planes, kernel.resident_steps
-        reaches = 2 * steps * VECTOR_BYTES // problem.dtype.itemsize // planes.slot_channels
+        reaches = steps * STEP_BYTES // problem.dtype.itemsize // planes.slot_channels
         slots = 2 * steps * (kernel.channels + 1) + 1
         self.filter_bytes = 8 * reaches + VECTOR_BYTES * slots if steps else 0
         self.slab_bytes = 0 if self.output.from_registers else _slab_bytes(kernel)
@@ -101,7 +103,7 @@ class Fit:
         return estimate_us(work, self.target)
 
     def _filter(self) -> Phase:
-        weight_bytes = self.kernel.resident_steps * 2 * VECTOR_BYTES * self.kernel.channels
+        weight_bytes = self.kernel.resident_steps * STEP_BYTES * self.kernel.channels
         weights = weight_bytes / self.problem.dtype.itemsize
         return Phase(
             instructions=weights * WEIGHT_INSTRUCTIONS / WARP_THREADS,
@@ -144,13 +146,13 @@ class Fit:
     def _store(self) -> Phase:
         kernel, output, item_bytes = self.kernel, self.output, self.problem.y.dtype.itemsize
         outputs = kernel.pixels * kernel.channels
-        per_run = 0 if output.from_registers else SLAB_RUN_INSTRUCTIONS
-        instructions = outputs * (OUTPUT_INSTRUCTIONS + per_run / output.run)
+        slab_bytes = 0 if output.from_registers else 2 * WORD_BYTES  # a sum goes in and out
+        instructions = outputs * (OUTPUT_INSTRUCTIONS + output.slab_instructions)
         instructions += outputs * requantize_instructions(self.problem)
         channels = min(kernel.channels, kernel.block_groups * self.problem.group_outputs)
         return Phase(
             instructions=(instructions + TILE_INSTRUCTIONS * kernel.threads) / WARP_THREADS,
-            wavefronts=outputs * (item_bytes + 8 * bool(per_run)) / SHARED_BYTES_PER_CYCLE,
+            wavefronts=outputs * (item_bytes + slab_bytes) / SHARED_BYTES_PER_CYCLE,
             l2_bytes=kernel.pixels * channels * item_bytes,
         )
 
@@ -166,7 +168,7 @@ def _slab_bytes(kernel: PatchKernel) -> int:
     rows, columns = kernel.pixels, kernel.channels
     if kernel.output.pixel_columns:
         rows, columns = columns, rows
-    row_bytes = 4 * (columns + SLAB_PADDING)
+    row_bytes = WORD_BYTES * (columns + SLAB_PADDING)
     while rows * row_bytes > max(MOST_SLAB_BYTES, kernel.ring_bytes) and rows % 16 == 0:
         rows //= 2
     return rows * row_bytes

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gpuconv.lowering.estimate import Phase
 from gpuconv.lowering.fields import Constant
-from gpuconv.lowering.gemm import Output
+from gpuconv.lowering.output import Output
 
 
 @dataclass(frozen=True)

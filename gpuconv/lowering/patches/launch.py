@@ -14,12 +14,12 @@ from gpuconv.target import Target
 
 def patch_launch(kernel: PatchKernel, problem: Problem, target: Target) -> Launch | None:
     """With the strips that promise the least time. None if no patch fits an SM."""
-    planes, async_copies = kernel.planes, target.capability >= 80
+    planes = kernel.planes
     edges = (planes.unit_inputs, problem.group_inputs * kernel.block_groups, problem.x.shape[1])
     whole_slots = math.gcd(*edges) % planes.slot_channels == 0
     has_vectors = whole_slots and problem.x.vector_length([1]) == planes.slot_channels > 1
     choices = (
-        vector_strips(problem, kernel.pixels, has_vectors and async_copies)
+        vector_strips(problem, kernel.pixels, has_vectors and target.has_async_copies)
         if planes.slot_channels > 1
         else element_strips(problem, kernel.pixels)
     )
@@ -29,7 +29,7 @@ def patch_launch(kernel: PatchKernel, problem: Problem, target: Target) -> Launc
         return None
     estimated_us, fit = min(((fit.estimate_us(), fit) for fit in fits), key=lambda pair: pair[0])
 
-    index = Index(max(index_for(problem).bits, Index.holding(4 * fit.strips.image_bytes).bits))
+    index = index_for(problem, also=4 * fit.strips.image_bytes)
     geometry = pack_geometry(problem, index)
     strips = index.pack([*fit.strips.fields(index), *fit.share_fields(index)])
     is_common = index.bits == 32 and problem.padding_mode == "zeros" and not problem.residual
@@ -43,7 +43,7 @@ def patch_launch(kernel: PatchKernel, problem: Problem, target: Target) -> Launc
         "BLOCK_GROUPS": kernel.block_groups,
         "STRIPS_BYTES": len(strips),
         "SHARED_BYTES": fit.slab_bytes,
-        "ASYNC_COPIES": async_copies,
+        "ASYNC_COPIES": target.has_async_copies,
         "PLANES": planes.count,
         "PATCH_SLICES": planes.slices,
         "SLOT_CHANNELS": planes.slot_channels,

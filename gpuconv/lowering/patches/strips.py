@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gpuconv.axis import Axis, ceil_div
-from gpuconv.lowering.estimate import SHARED_BYTES_PER_CYCLE
+from gpuconv.lowering.estimate import BANK_VECTORS, SHARED_BYTES_PER_CYCLE
 from gpuconv.lowering.fields import Index
 from gpuconv.problem import Problem
 from gpuconv.tensor import VECTOR_BYTES
 
-WIDTHS = (16, 32, 64, 128)
-MATRIX_ROWS = 8  # of an ldmatrix; that many neighbouring slots of 16 bytes cover the banks
+WIDTHS = (16, 32, 64, 128)  # of a strip, at most
+MATRIX_ROWS = BANK_VECTORS  # of an ldmatrix, each a slot of 16 bytes
 
 
 @dataclass(frozen=True)

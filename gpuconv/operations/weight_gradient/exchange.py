@@ -14,8 +14,9 @@ from gpuconv.dtypes import sum_dtype
 from gpuconv.lowering.candidate import Candidate
 from gpuconv.lowering.estimate import estimate_us
 from gpuconv.lowering.fields import Index
-from gpuconv.lowering.gemm import Gemm, Output
+from gpuconv.lowering.gemm import Gemm
 from gpuconv.lowering.geometry import index_for
+from gpuconv.lowering.output import Output
 from gpuconv.lowering.product import Product
 from gpuconv.lowering.split import LEAST_TURNS, MOST_DEPTH
 from gpuconv.lowering.workspace import Workspace

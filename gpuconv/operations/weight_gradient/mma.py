@@ -13,8 +13,9 @@ from gpuconv.families import mma
 from gpuconv.forms import mma_3xtf32, mma_double
 from gpuconv.lowering.candidate import Candidate
 from gpuconv.lowering.estimate import SHARED_BYTES_PER_CYCLE
-from gpuconv.lowering.gemm import Gemm, Output
+from gpuconv.lowering.gemm import Gemm
 from gpuconv.lowering.in_place import LINE_LANES, OUTPUT_RUN, MixedGemm
+from gpuconv.lowering.output import Output
 from gpuconv.lowering.repack import Repacked, to_channels_last
 from gpuconv.lowering.tensor_tiles import Arithmetic, Tile, describe
 from gpuconv.lowering.workspace import Workspace

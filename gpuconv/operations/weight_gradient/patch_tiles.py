@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from gpuconv.axis import Axis, balanced, ceil_div
+from gpuconv.lowering.estimate import BANK_VECTORS
 from gpuconv.lowering.fields import Index
 from gpuconv.operations.weight_gradient.tap_tiles import TapTile
 from gpuconv.problem import Problem
 from gpuconv.tensor import VECTOR_BYTES
 
 SLOT_BYTES = 9 * VECTOR_BYTES
-BANK_VECTORS = 8  # that cover all banks
 STEP_PIXELS = 16
 TILE_PIXELS = (32, 64, 128, 256)
 TILE_COLUMNS = (8, 16, 32)

@@ -8,7 +8,8 @@ from gpuconv.dtypes import sum_dtype
 from gpuconv.families.simt import COMPLEX_TILES, DEPTH, Tile, describe
 from gpuconv.lowering.candidate import Candidate
 from gpuconv.lowering.estimate import SHARED_BYTES_PER_CYCLE
-from gpuconv.lowering.gemm import Gemm, Output
+from gpuconv.lowering.gemm import Gemm
+from gpuconv.lowering.output import Output
 from gpuconv.lowering.workspace import Workspace
 from gpuconv.operations.weight_gradient.exchange import Operands, gemm_candidates
 from gpuconv.problem import Problem
