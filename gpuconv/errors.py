@@ -12,6 +12,10 @@ class CompileError(RuntimeError):
     """NVRTC rejected a kernel. The message holds its log."""
 
 
+class EmulationError(RuntimeError):
+    """An emulated kernel broke a rule. The message names the kernel, thread and source line."""
+
+
 def install_command(driver_major: int | None) -> str:
     """How to get the CuPy and the NVRTC that suit a driver for this major version of CUDA."""
     if driver_major is None:

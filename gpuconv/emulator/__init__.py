@@ -1,9 +1,9 @@
 """Runs the PTX of the compiled kernels on a CPU, with checks that a GPU does not make.
 
-To run one kernel without a Plan, see `gpuconv.emulator.launch.run_kernel`.
+Users have `gpuconv.emulate` and the `launches` of what it yields. All else here is internal.
+To run one kernel without a Plan, see `launch.run_kernel`.
 """
 
-from gpuconv.emulator.errors import EmulationError
 from gpuconv.emulator.gpu import EmulatedGpu, current_gpu, emulate
 
-__all__ = ["EmulatedGpu", "EmulationError", "current_gpu", "emulate"]
+__all__ = ["EmulatedGpu", "current_gpu", "emulate"]

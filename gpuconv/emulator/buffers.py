@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from gpuconv.dtypes import POISON_BYTE
-from gpuconv.emulator.errors import EmulationError
 from gpuconv.emulator.global_memory import GlobalMemory, Region, Writers, host_address
 from gpuconv.emulator.lanes import Array
 from gpuconv.emulator.tensor_map import encode_tensor_map
+from gpuconv.errors import EmulationError
 from gpuconv.plan import (
     ALLOCATION_ALIGNMENT_BYTES,
     HOST_NUMBERS,

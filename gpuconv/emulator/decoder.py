@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuconv.dtypes import POISON_BYTE
 from gpuconv.emulator.cohort import Cohort, Step
-from gpuconv.emulator.errors import Fault
+from gpuconv.emulator.fault import Fault
 from gpuconv.emulator.lanes import Array
 from gpuconv.emulator.parser import Entry, Instruction, Scope
 from gpuconv.emulator.segment import assign_addresses

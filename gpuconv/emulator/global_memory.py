@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from gpuconv.emulator.counters import IDLE, Counters, GlobalTraffic
-from gpuconv.emulator.errors import Fault
+from gpuconv.emulator.fault import Fault
 from gpuconv.emulator.footprint import Footprint
 from gpuconv.emulator.lanes import (
     EVERY_LANE,

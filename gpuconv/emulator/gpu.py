@@ -13,7 +13,7 @@ from gpuconv.target import DEFAULT_ARCH, Target, typical_target
 
 @dataclass(frozen=True)
 class LaunchRecord:
-    """A launch that ran to its end."""
+    """A launch that ran to its end. `shared_bytes` is its dynamic shared memory."""
 
     name: str
     grid: tuple[int, int, int]
@@ -82,8 +82,9 @@ def current_gpu() -> EmulatedGpu | None:
 def emulate(arch: str = DEFAULT_ARCH) -> Iterator[EmulatedGpu]:
     """Run calls on NumPy arrays through the real kernels, compiled for `arch`, on the CPU.
 
-    It holds for the calling thread or asyncio task only. The GPU that it yields lists what ran
-    in `launches`. A kernel that breaks a rule raises EmulationError.
+    It holds for the calling thread or asyncio task, and for tasks created inside it. The GPU that
+    it yields lists what ran in `launches`. A kernel that breaks a rule raises
+    `gpuconv.errors.EmulationError`.
     """
     gpu = EmulatedGpu(typical_target(arch))
     token = _current_gpu.set(gpu)

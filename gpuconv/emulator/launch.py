@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuconv.emulator.cohort import Cohort
 from gpuconv.emulator.counters import Counters
-from gpuconv.emulator.errors import EmulationError, Fault
+from gpuconv.emulator.fault import Fault
 from gpuconv.emulator.global_memory import GlobalMemory, GlobalPort
 from gpuconv.emulator.hopper.register_pool import RegisterPool
 from gpuconv.emulator.hopper.scheduler import WaitingScheduler
@@ -21,6 +21,7 @@ from gpuconv.emulator.program import Program, load_program
 from gpuconv.emulator.scheduler import Scheduler
 from gpuconv.emulator.segment import Segment
 from gpuconv.emulator.shared_memory import SharedMemory
+from gpuconv.errors import EmulationError
 from gpuconv.target import (
     MAX_BLOCK,
     MAX_GRID,

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
-from gpuconv.emulator.errors import EmulationError
+from gpuconv.errors import EmulationError
 
 _COMMENT = re.compile(r'("[^"\n]*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 # A brace opens a scope only between statements. `.loc` alone has no semicolon.

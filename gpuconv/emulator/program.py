@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from gpuconv.emulator.cohort import Cohort, Step
 from gpuconv.emulator.decoder import Decoder, RegisterFile, parse_integer
-from gpuconv.emulator.errors import EmulationError, Fault
+from gpuconv.emulator.fault import Fault
 from gpuconv.emulator.flow import live_on_entry, rank_nodes
 from gpuconv.emulator.hopper.accumulators import check_accumulators
 from gpuconv.emulator.instructions import decode_step
@@ -19,6 +19,7 @@ from gpuconv.emulator.instructions.wgmma import finish_products
 from gpuconv.emulator.lanes import Array, narrow
 from gpuconv.emulator.parser import Entry, Instruction, parse_entry
 from gpuconv.emulator.speedups import Operation, batch_multiply_adds, release_temporaries
+from gpuconv.errors import EmulationError
 
 _ALL_REGISTERS = -1
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuconv.emulator.cohort import Cohort
 from gpuconv.emulator.counters import Counters
-from gpuconv.emulator.errors import Fault
+from gpuconv.emulator.fault import Fault
 from gpuconv.emulator.lanes import Array, by_warp, compact, first_lane, narrow
 from gpuconv.emulator.program import Ending, Program, Run
 from gpuconv.target import WARP_THREADS

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuconv.dtypes import POISON_BYTE
 from gpuconv.emulator.counters import IDLE, Counters, count_wavefronts
-from gpuconv.emulator.errors import Fault
+from gpuconv.emulator.fault import Fault
 from gpuconv.emulator.lanes import EVERY_LANE, Array, narrow, raw_dtype, widen
 from gpuconv.emulator.parser import Instruction
 from gpuconv.emulator.races import Event, Kind, find_race

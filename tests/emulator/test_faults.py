@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from gpuconv.emulator import EmulationError
+from gpuconv.errors import EmulationError
 from gpuconv.target import typical_target
 from tests.emulator.harness import aligned, compile_cuda, evaluate, launch, run_cuda
 

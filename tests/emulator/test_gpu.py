@@ -14,10 +14,10 @@ from ml_dtypes import bfloat16
 from numpy.lib.stride_tricks import as_strided
 
 import gpuconv.compiler
-from gpuconv.emulator import EmulationError, current_gpu, emulate
+from gpuconv.emulator import current_gpu, emulate
 from gpuconv.emulator.footprint import Footprint
 from gpuconv.emulator.global_memory import GlobalMemory, host_bytes
-from gpuconv.errors import CompileError
+from gpuconv.errors import CompileError, EmulationError
 from gpuconv.plan import Kernel, Launch, Plan, Pointer
 from gpuconv.target import typical_target
 from tests.emulator.harness import aligned, compile_cuda
@@ -226,6 +226,19 @@ def test_emulate_holds_for_one_thread_or_task():
         pool.submit(int).result()  # starts the thread
         with emulate():
             assert pool.submit(current_gpu).result() is None
+
+
+def test_a_task_created_inside_emulate_keeps_its_gpu():
+    async def ask():
+        return current_gpu()
+
+    async def outlive():
+        with emulate() as gpu:
+            task = asyncio.create_task(ask())
+        return gpu, await task, await ask()
+
+    gpu, in_the_task, afterwards = asyncio.run(outlive())
+    assert (in_the_task, afterwards) == (gpu, None)
 
 
 def test_threads_share_a_kernel():

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 
-from gpuconv.emulator import EmulationError
 from gpuconv.emulator.accumulation import Truncation, truncating
 from gpuconv.emulator.hopper import layouts, traversal
 from gpuconv.emulator.instructions import wgmma
+from gpuconv.errors import EmulationError
 from tests.emulator import gluon_kernels as kernels
 from tests.emulator.gluon_kernels import Described, run_gluon
 from tests.emulator.harness import aligned, small_integers

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from gpuconv.compiler import compile_source
-from gpuconv.emulator import EmulationError
 from gpuconv.emulator.global_memory import GlobalMemory, Writers
 from gpuconv.emulator.launch import run_kernel
 from gpuconv.emulator.tensor_map import encode_tensor_map
+from gpuconv.errors import EmulationError
 from gpuconv.plan import Box, Pointer, TensorMap
 from gpuconv.target import typical_target
 from tests.emulator.harness import aligned

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gpuconv.emulator import EmulationError
 from gpuconv.emulator.buffers import Buffers
 from gpuconv.emulator.tensor_map import decode_tensor_map, encode_tensor_map
+from gpuconv.errors import EmulationError
 from gpuconv.plan import Box, Column, Kernel, Launch, Plan, Pointer, TensorMap
 from gpuconv.target import typical_target
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gpuconv.emulator import EmulationError
+from gpuconv.errors import EmulationError
 from tests.emulator.harness import aligned, launch
 
 A, B = (np.random.default_rng(n).integers(-4, 5, (n, 16)).astype(np.float16) for n in (64, 8))

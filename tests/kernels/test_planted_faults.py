@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from gpuconv import compiler
-from gpuconv.emulator import EmulationError
+from gpuconv.errors import EmulationError
 from gpuconv.forms.hopper.tiles import Tile
 from gpuconv.validation.cover import route_of
 from tests.candidates import plans_for, run_plan

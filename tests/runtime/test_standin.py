@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from gpuconv import compiler
-from gpuconv.emulator import EmulationError
+from gpuconv.errors import EmulationError
 from tests.runtime.standin.streams import GLOBAL
 
 SOURCE = 'extern "C" __global__ void add(int* values, int step) { values[threadIdx.x] += step; }'

@@ -9,7 +9,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from gpuconv.emulator.decoder import Decoder, parse_integer
-from gpuconv.emulator.errors import Fault
+from gpuconv.emulator.fault import Fault
 
 _OLDEST_GROUP = 8  # older ones are lumped with it
 _ALL_REGISTERS = -1

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuconv.emulator.errors import Fault
+from gpuconv.emulator.fault import Fault
 from gpuconv.emulator.hopper.clocks import NEVER, Clocks
 from gpuconv.emulator.lanes import Array
 

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from gpuconv.emulator.errors import Fault
+from gpuconv.emulator.fault import Fault
 from gpuconv.emulator.lanes import Array
 
 CHUNK_BYTES = 16

@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from gpuconv.emulator.counters import IDLE
-from gpuconv.emulator.errors import Fault
+from gpuconv.emulator.fault import Fault
 from gpuconv.emulator.hopper.clocks import Agent, Clocks, Threads, numbers_of
 from gpuconv.emulator.hopper.handshakes import Handshakes
 from gpuconv.emulator.hopper.hazards import Hazards

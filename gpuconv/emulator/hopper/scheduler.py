@@ -1,6 +1,6 @@
 """Moves lanes through a program in which they wait for different things."""
 
-from gpuconv.emulator.errors import Fault
+from gpuconv.emulator.fault import Fault
 from gpuconv.emulator.hopper.replay import Replay
 from gpuconv.emulator.lanes import Array, compact, narrow, widen
 from gpuconv.emulator.scheduler import Scheduler, join

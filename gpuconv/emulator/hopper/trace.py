@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, TypeAlias
 
 from gpuconv.emulator.counters import Counters
-from gpuconv.emulator.errors import Fault
+from gpuconv.emulator.fault import Fault
 from gpuconv.emulator.hopper.layouts import CHUNK_BYTES, Chunks, addresses_of
 from gpuconv.emulator.hopper.replay import Replay
 from gpuconv.emulator.lanes import EVERY_LANE, Array, raw_dtype

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from gpuconv.emulator.errors import Fault
+from gpuconv.emulator.fault import Fault
 from gpuconv.emulator.hopper.clocks import Agent, Threads, numbers_of
 from gpuconv.emulator.hopper.replay import Replay
 from gpuconv.emulator.hopper.trace import TracedMemory

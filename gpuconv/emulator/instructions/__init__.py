@@ -6,7 +6,7 @@ in a kernel that has no other kind.
 
 from gpuconv.emulator.cohort import Step
 from gpuconv.emulator.decoder import FLOATS, Decoder
-from gpuconv.emulator.errors import Fault
+from gpuconv.emulator.fault import Fault
 from gpuconv.emulator.instructions import (
     bits,
     compare,

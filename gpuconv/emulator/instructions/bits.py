@@ -15,7 +15,7 @@ from gpuconv.emulator.decoder import (
     Decoder,
     split_vector,
 )
-from gpuconv.emulator.errors import Fault
+from gpuconv.emulator.fault import Fault
 from gpuconv.emulator.lanes import Array
 
 _LOGIC = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "not": np.invert}

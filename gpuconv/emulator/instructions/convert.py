@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuconv.emulator.cohort import Cohort, Step
 from gpuconv.emulator.decoder import DTYPES, INTEGERS, Decode, Decoder, DType
-from gpuconv.emulator.errors import Fault
+from gpuconv.emulator.fault import Fault
 from gpuconv.emulator.lanes import Array
 from gpuconv.emulator.rounding import (
     flush_subnormals,

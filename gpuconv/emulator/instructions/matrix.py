@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuconv.emulator.cohort import Cohort, Step
 from gpuconv.emulator.decoder import Decode, Decoder, split_vector
-from gpuconv.emulator.errors import Fault
+from gpuconv.emulator.fault import Fault
 from gpuconv.emulator.instructions.memory import decode_space
 from gpuconv.emulator.lanes import Array, by_warp, forbid, raw_dtype, widen
 from gpuconv.target import WARP_THREADS

@@ -16,7 +16,7 @@ from gpuconv.emulator.decoder import (
     parse_integer,
     split_vector,
 )
-from gpuconv.emulator.errors import Fault
+from gpuconv.emulator.fault import Fault
 from gpuconv.emulator.lanes import Array, forbid, narrow, raw_dtype, widen
 from gpuconv.emulator.parser import Instruction
 

@@ -14,7 +14,7 @@ import numpy as np
 from gpuconv.emulator.accumulation import current_truncation
 from gpuconv.emulator.cohort import Cohort, Step
 from gpuconv.emulator.decoder import DTYPES, Decode, Decoder
-from gpuconv.emulator.errors import Fault
+from gpuconv.emulator.fault import Fault
 from gpuconv.emulator.instructions.convert import widen_bfloat16
 from gpuconv.emulator.instructions.matrix import (
     TILE_ROWS,

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuconv.emulator.cohort import Cohort, Step
 from gpuconv.emulator.decoder import Decode, Decoder
-from gpuconv.emulator.errors import Fault
+from gpuconv.emulator.fault import Fault
 from gpuconv.emulator.hopper.clocks import Agent
 from gpuconv.emulator.hopper.layouts import CHUNK_BYTES, Chunks, copy_chunks
 from gpuconv.emulator.hopper.replay import Replay

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuconv.emulator.cohort import Cohort, Step
 from gpuconv.emulator.decoder import Decode, Decoder, parse_integer
-from gpuconv.emulator.errors import Fault
+from gpuconv.emulator.fault import Fault
 from gpuconv.emulator.hopper.register_pool import REGISTER_COUNTS
 from gpuconv.emulator.hopper.replay import Replay
 from gpuconv.emulator.hopper.waits import Team, Waits

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuconv.emulator.cohort import Cohort, Step
 from gpuconv.emulator.decoder import Decode, Decoder
-from gpuconv.emulator.errors import Fault
+from gpuconv.emulator.fault import Fault
 from gpuconv.emulator.lanes import Array, by_warp, first_lane, forbid, widen
 from gpuconv.target import WARP_THREADS
 

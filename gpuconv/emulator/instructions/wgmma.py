@@ -15,7 +15,7 @@ import numpy as np
 from gpuconv.emulator.accumulation import current_truncation
 from gpuconv.emulator.cohort import Cohort, Step
 from gpuconv.emulator.decoder import Decode, Decoder, parse_integer
-from gpuconv.emulator.errors import Fault
+from gpuconv.emulator.fault import Fault
 from gpuconv.emulator.hopper.layouts import operand_chunks
 from gpuconv.emulator.hopper.replay import Replay
 from gpuconv.emulator.hopper.waits import Team

@@ -1,8 +1,4 @@
-"""How the emulator reports a fault."""
-
-
-class EmulationError(RuntimeError):
-    """A kernel or its launch broke a rule. The message names the kernel, thread and source line."""
+"""A broken rule on its way out of the interpreter."""
 
 
 class Fault(Exception):
