@@ -1,7 +1,6 @@
 """One thread for each output. It takes every problem."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from gpuconv.axis import ceil_div
 from gpuconv.lowering.candidate import Candidate
@@ -22,6 +21,7 @@ from gpuconv.problem import Problem
 from gpuconv.target import WARP_THREADS, Target
 
 TAKES_CODES = True
+COVERS_SAMPLES = True  # its threads run on from one sample into the next
 
 THREADS = 256
 TERMS_IN_FLIGHT = 4  # that direct.cu unrolls
@@ -50,7 +50,7 @@ def candidates(problem: Problem, target: Target, workspace: Workspace) -> Iterat
         block=(THREADS, 1, 1),
         shared_bytes=0,
         arguments=(*operand_pointers(problem), geometry),
-        estimated_us=estimate_us(work, replace(target, repeats=1)),
+        estimated_us=estimate_us(work, target),
         capacity=Capacity(
             multiply_adds=THREADS * problem.depth,
             bytes_in_flight=THREADS * min(problem.depth, TERMS_IN_FLIGHT) * problem.dtype.itemsize,

@@ -1,7 +1,8 @@
 """A filter for each sample, as one launch of a forward kernel with nothing copied.
 
 Where a view makes it a plain convolution, it runs as that. Otherwise the family plans one sample,
-and the grid repeats that for the others. See samples.cuh.
+and the grid repeats that for the others. A family that says `COVERS_SAMPLES = True` launches
+blocks for all of them itself. See samples.cuh.
 """
 
 import math
@@ -29,7 +30,8 @@ def candidates(
     view = next((view for view in _views(problem) if not family.refusal(view, target)), None)
     if view is None:
         return
-    count = view.samples.count if view.samples else 1
+    is_repeated = view.samples and not getattr(family, "COVERS_SAMPLES", False)
+    count = problem.y.shape[0] if is_repeated else 1
     for candidate in family.candidates(view, replace(target, repeats=count), workspace.fork()):
         if len(candidate.launches) == 1 and (launch := _repeated(candidate.launches[0], count)):
             yield Candidate(candidate.name, (launch,), workspace)
@@ -103,7 +105,7 @@ def _any_sample(operand: Tensor) -> Tensor:
 
 def _repeated(launch: Launch, count: int) -> Launch | None:
     """With the samples along the grid's other axes. None if it cannot move between them."""
-    if count == 1 or launch.kernel.source == "direct.cu":  # whose threads run on across samples
+    if count == 1:
         return launch
     layers = ceil_div(count, MAX_GRID[1])
     if layers > MAX_GRID[2] or any(isinstance(each, TensorMap) for each in launch.arguments):
