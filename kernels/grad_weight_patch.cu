@@ -12,13 +12,11 @@
 #include "tap_tiles.cuh"
 #include "weight_output.cuh"
 
-constexpr int VECTOR = VECTOR_BYTES / sizeof(Element), SLAB_VECTORS = 8, STEP_PIXELS = 16;
-constexpr int SLAB_CHANNELS = SLAB_VECTORS * VECTOR;
-// A pixel's slab, padded so that the same vector of eight neighbouring slots covers all banks.
-constexpr int SLOT_BYTES = (SLAB_VECTORS + 1) * VECTOR_BYTES;
+constexpr int VECTOR = VECTOR_BYTES / sizeof(Element), SLAB_VECTORS = SLAB_CHANNELS / VECTOR;
 // Shared memory is a slot of zeros and two stages, each a patch and a tile of grad_y.
 constexpr int ZEROS_BYTES = SLOT_BYTES;
-static_assert(TAP_PLANES == 1 && sizeof(Element) == 2);
+static_assert(TAP_PLANES == 1 && sizeof(Element) == 2 && STEP_PIXELS == 16);
+static_assert(SLOT_BYTES >= SLAB_VECTORS * VECTOR_BYTES);
 
 struct Tiling {
   TapTiles tap_tiles;

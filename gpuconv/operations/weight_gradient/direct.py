@@ -54,7 +54,8 @@ def candidates(
             bytes_in_flight=THREADS * min(terms, TERMS_IN_FLIGHT) * problem.dtype.itemsize,
         ),
     )
-    yield Candidate(name, (launch, *destination.reduce), workspace)
+    # Every family lists this kernel for an empty sum.
+    yield Candidate(name.replace("direct", family), (launch, *destination.reduce), workspace)
 
 
 def _splits(problem: Problem, target: Target) -> int:

@@ -73,8 +73,6 @@ def refusal(problem: Problem, target: Target) -> str | None:
 def candidates(
     family: str, problem: Problem, target: Target, workspace: Workspace
 ) -> Iterator[Candidate]:
-    if refusal(problem, target):
-        return
     problem = problem.without_skipped_inputs()
     is_pointwise = all(axis.is_pointwise for axis in problem.axes)
     x = _read(problem.x, is_pointwise, problem, target, workspace)

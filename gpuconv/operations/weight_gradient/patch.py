@@ -19,7 +19,10 @@ from gpuconv.lowering.geometry import common_constants, index_for, pack_geometry
 from gpuconv.lowering.repack import Repacked, to_channels_last
 from gpuconv.lowering.workspace import Workspace
 from gpuconv.operations.weight_gradient.patch_tiles import (
+    SLAB_BYTES,
+    SLAB_CHANNELS,
     SLOT_BYTES,
+    STEP_PIXELS,
     PatchTile,
     tiles_for,
 )
@@ -30,8 +33,6 @@ from gpuconv.problem import Problem
 from gpuconv.target import MAX_GRID, WARP_THREADS, Target
 
 VECTOR = 8
-SLAB_CHANNELS = 64
-SLAB_BYTES = 2 * SLAB_CHANNELS
 MATRIX = 16  # channels along either side of a product
 MOST_TAPS = 9
 BASE_REGISTERS = 80  # beside the sums, set so that no candidate spills
@@ -61,7 +62,7 @@ def refusal(problem: Problem, target: Target) -> str | None:
 def candidates(
     family: str, problem: Problem, target: Target, workspace: Workspace
 ) -> Iterator[Candidate]:
-    if refusal(problem, target):
+    if refusal(problem, target):  # `grouped` does not ask first
         return
     problem = problem.without_skipped_inputs()
     x, grad_y = (
@@ -160,6 +161,9 @@ class _Block:
             "THREADS": threads,
             "RESIDENT_BLOCKS": resident if index.bits == 32 else 1,
             "ASYNC_COPIES": True,
+            "SLAB_CHANNELS": SLAB_CHANNELS,
+            "SLOT_BYTES": SLOT_BYTES,
+            "STEP_PIXELS": STEP_PIXELS,
             "SQUARE": self.square,
             "WARP_OUTPUTS": self.warp_outputs,
             "TILING_BYTES": len(tiling),

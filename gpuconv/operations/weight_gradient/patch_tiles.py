@@ -11,7 +11,10 @@ from gpuconv.operations.weight_gradient.tap_tiles import TapTile
 from gpuconv.problem import Problem
 from gpuconv.tensor import VECTOR_BYTES
 
-SLOT_BYTES = 9 * VECTOR_BYTES
+SLAB_CHANNELS = 64
+SLAB_BYTES = 2 * SLAB_CHANNELS
+# A pixel's slab, padded so that the same vector of eight neighbouring slots covers all banks.
+SLOT_BYTES = SLAB_BYTES + VECTOR_BYTES
 STEP_PIXELS = 16
 TILE_PIXELS = (32, 64, 128, 256)
 TILE_COLUMNS = (8, 16, 32)
