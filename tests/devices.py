@@ -5,13 +5,16 @@
 
 import functools
 import math
+import zlib
+from dataclasses import replace
 
 import numpy as np
 
 import gpuconv
 from gpuconv import runtime
+from gpuconv.dtypes import POISON_BYTE
 from gpuconv.ranks import call_in
-from gpuconv.runtime.transfer import Mirror
+from gpuconv.runtime.transfer import Mirror, buffer_of
 from gpuconv.target import DEFAULT_ARCH, typical_target
 from gpuconv.validation.gather import download
 from tests.arrays import poisoned
@@ -22,6 +25,12 @@ def device_for(arch=None):
     """The GPU, unless there is none or it has another architecture than `arch`."""
     gpu = real_gpu()
     return gpu if gpu and arch in (None, gpu.target.arch) else Emulated(arch or DEFAULT_ARCH)
+
+
+def device_with(is_able):
+    """The GPU if its Target has what the test needs, else the emulator."""
+    device = device_for()
+    return device if is_able(device.target) else Emulated(DEFAULT_ARCH)
 
 
 @functools.cache
@@ -53,11 +62,18 @@ class Emulated:
 
 
 class Real:
-    """Mirrors whole buffers, so that views keep their strides, alignment and aliasing."""
+    """Mirrors whole buffers, so that views keep their strides, alignment and aliasing.
+
+    As the emulator does, it fails a write outside the result, and starts new memory as NaN.
+    """
 
     def __init__(self):
-        self._gpu = runtime.device(runtime.import_cupy().cuda.get_device_id())
-        self.target = self._gpu.target
+        self._cuda = runtime.import_cupy().cuda
+        self._gpu = runtime.device(self._cuda.get_device_id())
+        # Tests name tiles and splits, and which are listed depends on the card's size and speed.
+        # So they plan for the typical card, whose plans run on any of its architecture.
+        own = self._gpu.target
+        self.target = replace(typical_target(own.arch), name=own.name, limits=own.limits)
 
     def call(self, x, w, **arguments):
         return self._call(lambda moved: call_in(gpuconv, **moved), {"x": x, "w": w, **arguments})
@@ -65,15 +81,37 @@ class Real:
     conv2d = call
 
     def run(self, plan, arrays):
-        if "out" not in arrays:
-            # The pool may hand back the last candidate's result, which would pass for this one's.
-            poison = poisoned([math.prod(plan.output_shape)], plan.dtype)
-            out = np.ndarray(plan.output_shape, plan.dtype, poison, 0, plan.output_strides_bytes)
+        if "out" not in arrays:  # one with guards around it
+            flat = poisoned([math.prod(plan.output_shape)], plan.dtype)
+            out = np.ndarray(plan.output_shape, plan.dtype, flat, 0, plan.output_strides_bytes)
             arrays = {**arrays, "out": out}
         return self._call(lambda moved: self._gpu.run(plan, moved), arrays)
 
     def _call(self, function, arguments):
-        mirror = Mirror(arrays_of(arguments))
-        y = function(arguments | mirror.arrays)
+        arrays = arrays_of(arguments)
+        mirror = Mirror(arrays)
+        with self._cuda.using_allocator(_poisoning(self._cuda.get_allocator())):
+            y = function(arguments | mirror.arrays)
+        result = download(y)
+        if "out" in arrays:
+            assert y is mirror.arrays["out"]
+            arrays["out"][...] = result
+        expected = _checksums(arrays)
         mirror.copy_back()
-        return download(y) if arguments.get("out") is None else arguments["out"]
+        assert _checksums(arrays) == expected, "it wrote outside the result"
+        return arrays.get("out", result)
+
+
+def _poisoning(allocator):
+    """The pool may hand back an earlier result or scratch, which would pass for this call's."""
+
+    def allocate(size_bytes):
+        memory = allocator(size_bytes)
+        memory.memset_async(POISON_BYTE, size_bytes)
+        return memory
+
+    return allocate
+
+
+def _checksums(arrays):
+    return {name: zlib.crc32(buffer_of(array)) for name, array in arrays.items() if array.size}
