@@ -34,6 +34,15 @@ def plans_for(device, algorithm=None, **arguments):
     return list_plans(problem, as_validated(device.target), algorithm)
 
 
+def ranked(plans):
+    """The least estimate first."""
+    return sorted(plans, key=lambda plan: plan.estimated_us)
+
+
+def best_of(plans):
+    return ranked(plans)[0]
+
+
 def run_plan(device, plan, **arguments):
     return device.run(plan, arrays_of(arguments))
 

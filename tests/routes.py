@@ -17,7 +17,7 @@ from gpuconv.target import typical_target
 from gpuconv.validation.cover import cover, route_of, tile_of
 from gpuconv.validation.scenario import REAL_DTYPES, Scenario
 from tests.arrays import assert_identical, integers, lay_out
-from tests.candidates import plans_for, run_plan
+from tests.candidates import plans_for, ranked, run_plan
 from tests.devices import device_for
 
 SOURCES = {path.name for path in KERNELS_DIR.glob("*.cu")}
@@ -82,7 +82,7 @@ class Home:
             for plan in plans_for(device, **self.options | arguments)
             if route_of(plan) == self.route
         ]
-        return sorted(plans, key=lambda plan: plan.estimated_us)
+        return ranked(plans)
 
     def check(self, device, **arguments):
         """The result must be exact. If the route turns the call down, the planner's choice runs."""

@@ -1,9 +1,9 @@
 """Depthwise layers of small integers, for the tests of the family's forms."""
 
-from bench.disassembly import resources_of
 from gpuconv import reference
 from tests.arrays import integers, lay_out
-from tests.candidates import check_plans, plans_for
+from tests.candidates import plans_for
+from tests.kernels.spills import check_without_spills
 
 
 def layer(dtype, layout, size, taps, *, multiplier=1, epilogue=False, view="dense", **options):
@@ -28,8 +28,5 @@ def plans_of(form, device, **arguments):
 def check_form(form, device, arguments, most=None):
     """The form has candidates, and they are exact and keep to their registers."""
     plans = plans_of(form, device, **arguments)[:most]
-    check_plans(device, plans, **arguments)
-    for plan in plans:
-        resources = resources_of(plan.main_launch.kernel)
-        assert resources.spill_bytes == resources.stack_bytes == 0, plan.candidate
+    check_without_spills(device, plans, **arguments)
     return plans

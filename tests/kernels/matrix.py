@@ -142,11 +142,11 @@ def full_matrix():
         ): each
         for each in checks
     }
-    return sorted({*combinations.values(), *frugal_matrix()})
+    return sorted({*combinations.values(), *every_tile_once()})
 
 
 @functools.cache
-def frugal_matrix():
+def every_tile_once():
     """Every tile once, and every kernel file with each value of each field. Each is a compile."""
     oldest, *newer = ARCH_CLASSES
     arch_groups = [oldest, sum(newer, ()), *_real_archs()]
@@ -163,10 +163,13 @@ def frugal_matrix():
     return sorted(cover(checks, _features))
 
 
-def short_matrix():
-    """A split of the depth changes the same few lines in every tile, so some stand for all."""
-    checks = frugal_matrix()
-    return cover(checks, lambda c: _features(c._replace(tile=c.tile.replace("split_", ""))))
+def default_matrix():
+    """`every_tile_once`, with fewer splits of the depth: they change the same lines in any tile."""
+
+    def features(check):
+        return _features(check._replace(tile=check.tile.replace("split_", "")))
+
+    return cover(every_tile_once(), features)
 
 
 def _features(check):

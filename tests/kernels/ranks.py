@@ -3,11 +3,10 @@
 import random
 from dataclasses import dataclass, field
 
-from bench.disassembly import resources_of
 from gpuconv.options import PADDING_MODES
 from gpuconv.ranks import NAMES
 from tests.arrays import VIEWS, integers, lay_out
-from tests.candidates import check_plans, constants_of, expected_of, plans_for
+from tests.candidates import constants_of, expected_of, plans_for, ranked
 
 
 @dataclass(frozen=True)
@@ -48,13 +47,7 @@ class Layer:
             if plan.main_launch.kernel.source == f"{self.file}.cu"
             and self.constants.items() <= constants_of(plan).items()
         ]
-        return sorted(plans, key=lambda plan: plan.estimated_us)
-
-
-def check_exact_and_unspilled(device, plan, arguments):
-    check_plans(device, [plan], **arguments)
-    resources = resources_of(plan.main_launch.kernel)
-    assert resources.spill_bytes == resources.stack_bytes == 0, plan.candidate
+        return ranked(plans)
 
 
 # For each kernel file: the dtypes, and the groups with their inputs and outputs.

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import gpuconv
-from bench.disassembly import resources_of
 from tests.arrays import integers, lay_out
 from tests.candidates import check_plans, plans_for
-from tests.devices import Emulated, device_for
+from tests.devices import Emulated
+from tests.kernels.spills import check_without_spills
 
 
 def all_taps_plans(device, arguments):
@@ -27,17 +27,13 @@ def arguments_of(dtype, layout, channels, taps, groups=1, **options):
     }
 
 
-def test_every_tile_is_exact_with_a_ragged_last_turn():
-    device = device_for("sm_90")
+def test_every_tile_is_exact_with_a_ragged_last_turn(device):
     arguments = arguments_of("float16", "NHWC", 200, (3, 3), groups=2, stride=(1, 2))
     arguments["x"][0, 0, 0, 200] = np.inf  # just past the first group's channels
     plans = all_taps_plans(device, arguments)
     assert {plan.main_launch.grid[1] > 1 for plan in plans} == {False, True}
-    check_plans(device, plans, **arguments)
-    for plan in plans:
-        assert plan.launches[0] is plan.main_launch
-        resources = resources_of(plan.main_launch.kernel)
-        assert (resources.spill_bytes, resources.stack_bytes) == (0, 0), plan.candidate
+    check_without_spills(device, plans, **arguments)
+    assert all(plan.launches[0] is plan.main_launch for plan in plans)
 
 
 @pytest.mark.parametrize(

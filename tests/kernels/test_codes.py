@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 import gpuconv
-from bench.disassembly import main_loop_of, resources_of
+from bench.disassembly import main_loop_of
 from tests.arrays import VIEWS, assert_identical, lay_out, poisoned, spread
 from tests.candidates import arrays_of, expected_of, plans_for, run_plan
 from tests.codes import by_definition, near_ties, quantized_call
 from tests.devices import Emulated, device_for
+from tests.kernels.spills import assert_no_spills
 
 S8, U8, S32 = np.int8, np.uint8, np.int32
 BOTH = ("device", "channels")
@@ -37,9 +38,7 @@ def plan_of(device, form, arguments):
 
 def check(device, plan, arguments):
     assert_identical(run_plan(device, plan, **arguments), by_definition(**arguments), str(plan))
-    for launch in plan.launches:
-        resources = resources_of(launch.kernel)
-        assert (resources.spill_bytes, resources.stack_bytes) == (0, 0), launch.name
+    assert_no_spills(plan)
 
 
 def layer(layout, batch, sizes, w_shape, *others, groups=1, **options):
@@ -134,10 +133,8 @@ def test_special_windows(device, form, layout, sizes, taps, padding):
 def test_a_patch_of_whole_vectors(arch, layout, sizes):
     """144 channels make one whole patch and an eighth of another."""
     w_shape = (24, 144, *(3, 2, 3)[-len(sizes) :])
-    device, arguments = (
-        device_for(arch),
-        layer(layout, 2, sizes, w_shape, (U8, S8, U8), BOTH, padding=1),
-    )
+    device = device_for(arch)
+    arguments = layer(layout, 2, sizes, w_shape, (U8, S8, U8), BOTH, padding=1)
     check(device, plan_of(device, SMALL_PATCH, arguments), arguments)
 
 

@@ -5,15 +5,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from bench.disassembly import FMA_OPCODES, main_loop_of, resources_of
+from bench.disassembly import FMA_OPCODES, main_loop_of
 from gpuconv.accuracy import distance, exact_and_bound
 from gpuconv.calls import describe_call
 from gpuconv.dtypes import COMPLEXES
 from gpuconv.planner import default_plan, list_plans
 from gpuconv.validation.cover import route_of
 from tests.arrays import VIEWS, assert_identical, integers, lay_out, normals, poisoned
-from tests.candidates import check_plans, expected_of, plans_for, run_plan
+from tests.candidates import expected_of, plans_for, ranked, run_plan
 from tests.devices import Emulated, device_for
+from tests.kernels.spills import check_without_spills
 
 thorough = pytest.mark.thorough
 
@@ -45,19 +46,11 @@ def arguments_of(route, dtype, view="dense", draw=integers, shapes=None, **optio
 
 
 def on_route(plans, route):
-    """The least estimate first."""
-    return sorted((p for p in plans if route_of(p) == route), key=lambda p: p.estimated_us)
+    return ranked(plan for plan in plans if route_of(plan) == route)
 
 
 def best_plan(device, route, arguments):
     return on_route(plans_for(device, **arguments), route)[0]
-
-
-def check_without_spills(device, plans, arguments):
-    check_plans(device, plans, **arguments)
-    for launch in (launch for plan in plans for launch in plan.launches):
-        resources = resources_of(launch.kernel)
-        assert (resources.spill_bytes, resources.stack_bytes) == (0, 0), launch.name
 
 
 @pytest.mark.parametrize(
@@ -71,18 +64,18 @@ def check_without_spills(device, plans, arguments):
 @pytest.mark.parametrize("route", LAYERS)
 def test_each_route_is_exact(route, dtype, view, arch):
     device, arguments = device_for(arch), arguments_of(route, dtype, view)
-    check_without_spills(device, [best_plan(device, route, arguments)], arguments)
+    check_without_spills(device, [best_plan(device, route, arguments)], **arguments)
 
 
 @thorough
 @pytest.mark.parametrize(
     ("dtype", "view"), [("complex64", "dense"), ("complex128", "channels_last")]
 )
-def test_every_simt_tile_is_exact_and_mostly_fmas(dtype, view):
-    device, arguments = device_for("sm_90"), arguments_of("simt:simt", dtype, view)
+def test_every_simt_tile_is_exact_and_mostly_fmas(device, dtype, view):
+    arguments = arguments_of("simt:simt", dtype, view)
     plans = on_route(plans_for(device, **arguments), "simt:simt")
     assert len(plans) >= 4
-    check_without_spills(device, plans, arguments)
+    check_without_spills(device, plans, **arguments)
     # A float64 FMA keeps its unit busy for two issue slots, which leaves one for other work.
     least_share = 3 / 4 if dtype == "complex64" else 2 / 3
     for plan in plans:
@@ -106,7 +99,7 @@ def test_every_simt_tile_is_exact_and_mostly_fmas(dtype, view):
 )
 def test_other_ranks_and_long_filters(device, route, dtype, shapes, options):
     arguments = arguments_of(route, dtype, shapes=shapes, **options)
-    check_without_spills(device, [best_plan(device, route, arguments)], arguments)
+    check_without_spills(device, [best_plan(device, route, arguments)], **arguments)
 
 
 @thorough
@@ -114,7 +107,7 @@ def test_other_ranks_and_long_filters(device, route, dtype, shapes, options):
 def test_sliding_windows_of_doubles_do_not_spill_on_blackwell(dtype):
     route, device = "depthwise:stencil", device_for("sm_100")
     arguments = arguments_of(route, dtype, shapes=((1, 2, 16, 12), (2, 1, 11, 11)))
-    check_without_spills(device, on_route(plans_for(device, **arguments), route), arguments)
+    check_without_spills(device, on_route(plans_for(device, **arguments), route), **arguments)
 
 
 @pytest.mark.parametrize(

@@ -2,11 +2,11 @@
 
 import pytest
 
-from bench.disassembly import resources_of
 from gpuconv.target import TYPICAL_TARGETS
 from tests.arrays import integers, lay_out
-from tests.candidates import check_plans, plans_for
+from tests.candidates import plans_for
 from tests.devices import device_for
+from tests.kernels.spills import check_without_spills
 
 MODES = ("reflect", "replicate", "circular", "symmetric")
 FAMILIES = [("simt", "float32"), ("mma", "float16")]
@@ -32,19 +32,12 @@ def arguments_of(dtype, mode, sizes, taps, options):
     }
 
 
-def check_without_spills(device, plans, arguments):
-    check_plans(device, plans, **arguments)
-    for plan in plans:
-        resources = resources_of(plan.main_launch.kernel)
-        assert (resources.spill_bytes, resources.stack_bytes) == (0, 0), plan.candidate
-
-
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize(("algorithm", "dtype"), FAMILIES)
 def test_any_pads_fold_into_the_image(device, algorithm, dtype, mode):
     for geometry in GEOMETRIES:
         arguments = arguments_of(dtype, mode, *geometry)
-        check_without_spills(device, plans_for(device, algorithm, **arguments)[:1], arguments)
+        check_without_spills(device, plans_for(device, algorithm, **arguments)[:1], **arguments)
 
 
 def pytest_generate_tests(metafunc):
@@ -54,9 +47,8 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.mark.parametrize(("algorithm", "dtype"), FAMILIES)
-def test_tiles_fold_without_spills(request, arch, algorithm, dtype):
+def test_tiles_fold_without_spills(is_full, arch, algorithm, dtype):
     device = device_for(arch)
     arguments = arguments_of(dtype, "reflect", *GEOMETRIES[1])
     plans = plans_for(device, algorithm, **arguments)
-    is_full = request.config.getoption("--full-matrix")
-    check_without_spills(device, plans if is_full else plans[:2], arguments)
+    check_without_spills(device, plans if is_full else plans[:2], **arguments)

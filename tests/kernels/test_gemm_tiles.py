@@ -5,7 +5,7 @@ import pytest
 from gpuconv.calls import describe_call
 from gpuconv.planner import list_plans
 from tests.arrays import integers, lay_out
-from tests.candidates import check_plans, plans_for
+from tests.candidates import best_of, check_plans, plans_for
 
 
 def width_of(plan):
@@ -50,6 +50,6 @@ def test_one_tap_skips_the_bounds_only_without_padding(device, algorithm, dtype,
         "groups": 2,
         "layout": "NHWC",
     }
-    plan = min(plans_for(device, algorithm, **arguments), key=lambda plan: plan.estimated_us)
+    plan = best_of(plans_for(device, algorithm, **arguments))
     assert ("ONE_TAP = true" in plan.main_launch.kernel.config) == (padding == 0)
     check_plans(device, [plan], **arguments)

@@ -13,6 +13,7 @@ from gpuconv import reference
 from gpuconv.validation.cover import route_of
 from gpuconv.validation.trials import LastBlocksTrial
 from tests.arrays import assert_identical, integers, spread
+from tests.candidates import best_of
 from tests.devices import Emulated
 from tests.routes import GENERAL_ROUTES, homes, one_for_each_file
 
@@ -67,7 +68,7 @@ def test_each_route_takes_a_batch_past_32_bit_offsets(whole_home):
     scenario = home.with_case(x_shape=(batch, *case.x_shape[1:])).scenario
     plans = [plan for plan in scenario.plans(target) if route_of(plan) == home.route]
     assert plans, "it turns down tensors of this size"
-    finding = LastBlocksTrial(scenario).run(min(plans, key=lambda plan: plan.estimated_us))
+    finding = LastBlocksTrial(scenario).run(best_of(plans))
     assert finding.fault is None
 
 

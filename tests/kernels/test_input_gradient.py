@@ -16,7 +16,14 @@ from gpuconv.operations.input_gradient import staged
 from gpuconv.operations.input_gradient.strided import MOST_PHASES
 from gpuconv.options import PADDING_MODES
 from tests.arrays import assert_identical, integers, lay_out
-from tests.candidates import check_every_candidate, check_plans, expected_of, plans_for, run_plan
+from tests.candidates import (
+    best_of,
+    check_every_candidate,
+    check_plans,
+    expected_of,
+    plans_for,
+    run_plan,
+)
 from tests.kernels.gradients import gradient, random_geometry, sources_of, transposed
 
 LAYOUT_VIEWS = ("dense", "channels_last")
@@ -147,7 +154,7 @@ def test_the_launches_make_room_for_no_inserted_zeros(device, layout, taps, stri
     )
     w, call = (256, 128, taps, taps), {"operation": "grad_input", "grad_y": grad_y}
     options = {"stride": stride, "padding": "same", "layout": layout, "dtype": "float16"}
-    plan = min(plans_for(device, x=x, w=w, **call, **options), key=lambda each: each.estimated_us)
+    plan = best_of(plans_for(device, x=x, w=w, **call, **options))
     products = [launch for launch in plan.launches if launch.capacity]
     room = sum(math.prod(each.grid) * each.capacity.multiply_adds for each in products)
     assert 1 <= room / (32**3 * math.prod(w)) < 1.4

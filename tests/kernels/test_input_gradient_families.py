@@ -8,7 +8,7 @@ import pytest
 import gpuconv
 from bench.disassembly import resources_of
 from tests.arrays import assert_identical, integers, spread
-from tests.candidates import arrays_of, check_plans, expected_of, plans_for, run_plan
+from tests.candidates import arrays_of, best_of, check_plans, expected_of, plans_for, run_plan
 from tests.devices import Emulated, device_for
 from tests.kernels.gradients import gradient, sources_of, transposed
 
@@ -24,7 +24,7 @@ def best(device, algorithm, call, kind=""):
     """The least estimate among the candidates that are staged, or else not."""
     plans = plans_for(device, algorithm, **call)
     plans = [plan for plan in plans if plan.candidate.endswith("_staged") == (kind == "staged")]
-    return min(plans, key=lambda plan: plan.estimated_us)
+    return best_of(plans)
 
 
 def check(device, plan, call):
@@ -67,7 +67,7 @@ def test_each_operand_is_copied_at_most_once(device, dtype, layout, stride, grou
     options = {"stride": stride, "padding": 1, "groups": groups, "layout": layout, "dtype": dtype}
     plans = plans_for(device, **call, **options)
     assert len({plan.candidate for plan in plans}) == len(plans)
-    plan = min(plans, key=lambda each: each.estimated_us)
+    plan = best_of(plans)
     copied = [
         each.arguments[0].buffer for each in plan.launches if each.kernel.source == "repack.cu"
     ]
@@ -162,7 +162,7 @@ def test_a_large_16_bit_layer_folds_its_padding_in_scratch(device):
         {"padding": 1, "padding_mode": "reflect", "dtype": "float16"},
     )
     call = {"operation": "grad_input", "x": shape, "w": (256, 256, 3, 3), "grad_y": shape}
-    plan = min(plans_for(device, **call, **options), key=lambda each: each.estimated_us)
+    plan = best_of(plans_for(device, **call, **options))
     assert plan.candidate.endswith("_staged")
 
 

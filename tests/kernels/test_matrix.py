@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import pytest
 
-from bench.disassembly import resources_of
 from gpuconv.cases import select
 from gpuconv.families import FAMILIES
 from gpuconv.options import LAYOUTS
@@ -14,9 +13,10 @@ from gpuconv.target import DEFAULT_ARCH, typical_target
 from gpuconv.validation.cover import route_of, tile_of
 from gpuconv.validation.scenario import REAL_DTYPES, Scenario
 from gpuconv.validation.trials import HostTrial
-from tests.candidates import check_plans
+from tests.candidates import best_of
 from tests.devices import device_for
-from tests.kernels.matrix import frugal_matrix, full_matrix, short_matrix
+from tests.kernels.matrix import default_matrix, every_tile_once, full_matrix
+from tests.kernels.spills import check_without_spills
 from tests.routes import survey
 
 QUICK_FLOPS = 3e7
@@ -32,17 +32,14 @@ def pytest_generate_tests(metafunc):
     # Drawing the matrix takes many seconds, so it is left undone where no test will use it.
     marks = metafunc.config.option.markexpr
     if "check" in metafunc.fixturenames and marks in ("", "thorough"):
-        checks = full_matrix() if is_full else short_matrix()
+        checks = full_matrix() if is_full else default_matrix()
         metafunc.parametrize("check", checks, ids=str)
 
 
 @pytest.mark.thorough
 def test_is_exact_and_does_not_spill(check):
     [plan] = [plan for plan in check.setting.plans() if plan.candidate == check.candidate]
-    check_plans(device_for(check.setting.arch), [plan], **check.setting.arguments())
-    for launch in plan.launches:
-        resources = resources_of(launch.kernel)
-        assert (resources.spill_bytes, resources.stack_bytes) == (0, 0), launch.name
+    check_without_spills(device_for(check.setting.arch), [plan], **check.setting.arguments())
 
 
 @pytest.mark.thorough
@@ -50,18 +47,18 @@ def test_the_classes_reach_every_family_route_and_tile():
     """If not, gpuconv/cases/classes.py lacks a layer of the kind that the new one is made for."""
     plans = [plan for plans in survey(typical_target(DEFAULT_ARCH)).values() for plan in plans]
     assert {plan.algorithm for plan in plans} == set(FAMILIES)
-    assert set(map(route_of, plans)) <= {check.route for check in frugal_matrix()}
-    assert set(map(tile_of, plans)) <= {check.tile for check in frugal_matrix()}
+    assert set(map(route_of, plans)) <= {check.route for check in every_tile_once()}
+    assert set(map(tile_of, plans)) <= {check.tile for check in every_tile_once()}
 
 
 @pytest.mark.thorough
 def test_the_tiles_that_the_catalogue_picks_and_no_class_lists(is_full, dtype_name, layout):
     """Some families fit a tile to the layer. A smaller layer on a smaller GPU gets the same one."""
-    target, tested = typical_target(DEFAULT_ARCH), {check.tile for check in frugal_matrix()}
+    target, tested = typical_target(DEFAULT_ARCH), {check.tile for check in every_tile_once()}
     layers = defaultdict(list)
     for case in sorted(select("all[:211]"), key=lambda case: case.flops):
         scenario = Scenario(case, dtype_name, layout, "integers")
-        layers[tile_of(min(scenario.plans(target), key=lambda p: p.estimated_us))].append(scenario)
+        layers[tile_of(best_of(scenario.plans(target)))].append(scenario)
     for tile in sorted(layers.keys() - tested):
         found = (
             (smaller, plan)

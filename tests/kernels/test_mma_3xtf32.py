@@ -8,13 +8,12 @@ from gpuconv.emulator.accumulation import Truncation, truncating
 from gpuconv.forms import mma_3xtf32
 from tests.arrays import integers, lay_out, normals
 from tests.candidates import check_plans, plans_for, run_plan
-from tests.devices import device_for
+from tests.devices import device_for, device_with
 from tests.kernels.wide_forms import (
     awkward_layer,
     check_exact_and_lean,
-    device_with,
     ragged_layer,
-    whole_depth,
+    whole_depth_plans,
 )
 
 U = 2.0**-24
@@ -40,10 +39,6 @@ def model(request):
         yield request.param
 
 
-def plans(device, arguments, in_place=False):
-    return whole_depth(plans_for(device, "mma", **arguments), in_place=in_place)
-
-
 def matrix_product(inputs, weights):
     """The call that multiplies each row of `inputs` by each row of `weights`."""
     x, w = (lay_out(np.asarray(rows, np.float32)[:, :, None, None]) for rows in (inputs, weights))
@@ -53,7 +48,7 @@ def matrix_product(inputs, weights):
 def run_within_bound(device, inputs, weights):
     """The result, and its worst error in units of u times the sum of the terms' magnitudes."""
     arguments = matrix_product(inputs, weights)
-    y = run_plan(device, plans(device, arguments)[-1], **arguments)
+    y = run_plan(device, whole_depth_plans(device, arguments)[-1], **arguments)
     exact, bound = exact_and_bound(**arguments)
     assert (np.abs(y - exact) <= bound).all()
     magnitudes, _ = exact_and_bound(*map(np.abs, arguments.values()))
@@ -66,7 +61,7 @@ def run_within_bound(device, inputs, weights):
 @pytest.mark.thorough
 def test_every_tile_with_and_without_starting_over(device, view, tiles):
     arguments = ragged_layer("float32", view)
-    chosen = plans(device, arguments, in_place=view == "dense")
+    chosen = whole_depth_plans(device, arguments, in_place=view == "dense")
     assert [len(plan.launches) for plan in chosen] == [1] * len(tiles)
     check_exact_and_lean(device, chosen, arguments)
 
@@ -79,7 +74,7 @@ def test_operands_without_vectors():
     device, arguments = device_for("sm_80"), awkward_layer("float32")
     arguments["x"][1, 9, 0, 1] = np.inf
     for in_place in (True, False):
-        check_exact_and_lean(device, plans(device, arguments, in_place)[-1:], arguments)
+        check_exact_and_lean(device, whole_depth_plans(device, arguments, in_place)[-1:], arguments)
 
 
 def test_each_part_of_a_split_depth_starts_over_alone(device):
@@ -156,7 +151,7 @@ def test_subnormals_and_the_largest_value_come_through(device, model):
 def test_a_non_finite_weight_spoils_its_own_channel_alone(device, model):
     arguments = matrix_product(integers((8, 64), "float32", 1), integers((8, 64), "float32", 2))
     arguments["w"][[1, 2, 3], [0, 30, 63], 0, 0] = np.inf, -np.inf, np.nan
-    check_plans(device, plans(device, arguments)[-1:], **arguments)
+    check_plans(device, whole_depth_plans(device, arguments)[-1:], **arguments)
 
 
 @pytest.mark.parametrize(

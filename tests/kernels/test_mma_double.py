@@ -7,13 +7,12 @@ from gpuconv.accuracy import exact_and_bound
 from gpuconv.forms import mma_double
 from tests.arrays import integers, lay_out, normals
 from tests.candidates import check_plans, plans_for, run_plan
-from tests.devices import device_for
+from tests.devices import device_for, device_with
 from tests.kernels.wide_forms import (
     awkward_layer,
     check_exact_and_lean,
-    device_with,
     ragged_layer,
-    whole_depth,
+    whole_depth_plans,
 )
 
 
@@ -22,24 +21,21 @@ def device():
     return device_with(lambda target: target.rates.tensor_float64)
 
 
-def plans(device, arguments, in_place=False):
-    return whole_depth(plans_for(device, "mma", **arguments), in_place=in_place)
-
-
 @pytest.mark.parametrize(
     ("view", "tiles"), [("channels_last", mma_double.TILES), ("dense", mma_double.IN_PLACE_TILES)]
 )
 @pytest.mark.thorough
 def test_every_tile(device, view, tiles):
     arguments = ragged_layer("float64", view)
-    chosen = plans(device, arguments, in_place=view == "dense")
+    chosen = whole_depth_plans(device, arguments, in_place=view == "dense")
     assert [len(plan.launches) for plan in chosen] == [1] * len(tiles)
     check_exact_and_lean(device, chosen, arguments)
 
 
 def test_sm_80_multiplies_eight_rows_at_a_time():
     device, arguments = device_for("sm_80"), awkward_layer("float64")
-    check_exact_and_lean(device, plans(device, arguments, in_place=True)[-1:], arguments)
+    plans = whole_depth_plans(device, arguments, in_place=True)
+    check_exact_and_lean(device, plans[-1:], arguments)
 
 
 def test_real_values_meet_the_bound_down_to_the_subnormals(device):
@@ -48,7 +44,7 @@ def test_real_values_meet_the_bound_down_to_the_subnormals(device):
         arguments[name][...] = normals(arguments[name].shape, "float64", seed)
     arguments["x"][1, :, :3, :3] *= 2.0**-1050
     arguments["bias"][...] = 0
-    y = run_plan(device, plans(device, arguments)[-1], **arguments)
+    y = run_plan(device, whole_depth_plans(device, arguments)[-1], **arguments)
     exact, bound = exact_and_bound(**arguments)
     assert (np.abs(y - exact) <= bound).all()
     assert y[1, :, 1, 1].all()
@@ -57,7 +53,7 @@ def test_real_values_meet_the_bound_down_to_the_subnormals(device):
 def test_non_finite_inputs_reach_exactly_their_windows(device):
     arguments = ragged_layer("float64", "dense")
     arguments["x"][[0, 0, 1], [0, 5, 11], [0, 3, 6], [0, 5, 9]] = np.inf, -np.inf, np.nan
-    check_plans(device, plans(device, arguments, in_place=True)[-1:], **arguments)
+    check_plans(device, whole_depth_plans(device, arguments, in_place=True)[-1:], **arguments)
 
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_86", "sm_89", "sm_120"])

@@ -8,7 +8,7 @@ from bench.disassembly import main_loop_of, resources_of
 from gpuconv.calls import describe_call
 from gpuconv.planner import list_plans
 from tests.arrays import VIEWS, lay_out, poisoned, spread
-from tests.candidates import arrays_of, check_plans, plans_for
+from tests.candidates import arrays_of, best_of, check_plans, plans_for, ranked
 from tests.codes import quantized_call
 from tests.devices import Emulated, device_for
 
@@ -39,16 +39,13 @@ def misaligned(array):
 
 
 def plans_of(form, device, arguments):
-    plans = [
-        each for each in plans_for(device, **arguments) if f"_{form}_" in each.main_launch.name
-    ]
-    return sorted(plans, key=lambda plan: plan.estimated_us)
+    return ranked(p for p in plans_for(device, **arguments) if f"_{form}_" in p.main_launch.name)
 
 
-def check_form(form, arguments, request, arch="sm_90"):
+def check_form(form, arguments, is_full, arch=None):
     """Without --full-matrix, its best candidate alone."""
     device = device_for(arch)
-    most = None if request.config.getoption("--full-matrix") else 1
+    most = None if is_full else 1
     check_plans(device, plans_of(form, device, arguments)[:most], **arguments)
 
 
@@ -73,8 +70,8 @@ UNSHIFTED = (int8, int8, int8), ("0", "channels")
         case("line", (3, 2, 40), (2, 1, 7), *USUAL, padding=6, dilation=2, thorough=True),
     ],
 )
-def test_streaming_is_exact(description, options, request):
-    check_form("streaming", layer(*description, **options), request)
+def test_streaming_is_exact(description, options, is_full):
+    check_form("streaming", layer(*description, **options), is_full)
 
 
 @pytest.mark.parametrize(
@@ -90,8 +87,8 @@ def test_streaming_is_exact(description, options, request):
         case("odd address", (1, 8, 5, 4), (2, 4, 2, 2), *SUMS, last=True, view=misaligned),
     ],
 )
-def test_the_stencil_is_exact(description, options, request):
-    check_form("stencil", layer(*description, **options), request, arch="sm_75")
+def test_the_stencil_is_exact(description, options, is_full):
+    check_form("stencil", layer(*description, **options), is_full, arch="sm_75")
 
 
 @pytest.mark.parametrize(
@@ -102,24 +99,21 @@ def test_the_stencil_is_exact(description, options, request):
         case("volume", (1, 2, 3, 5, 7), (9, 2, 2, 3, 3), *SUMS, padding=1, thorough=True),
     ],
 )
-def test_gathered_stems_are_exact(description, options, request):
-    check_form("gather", layer(*description, **options), request)
+def test_gathered_stems_are_exact(description, options, is_full):
+    check_form("gather", layer(*description, **options), is_full)
 
 
 @pytest.mark.thorough
-def test_runs_of_pixels_stay_within_their_strip():
+def test_runs_of_pixels_stay_within_their_strip(device):
     """Rows of 144 would allow runs of 16, but the larger tile cuts them into strips of 72."""
-    device, arguments = (
-        device_for("sm_90"),
-        layer((1, 1, 32, 144), (16, 1, 3, 3), *USUAL, padding=1),
-    )
+    arguments = layer((1, 1, 32, 144), (16, 1, 3, 3), *USUAL, padding=1)
     check_plans(device, plans_of("gather", device, arguments), **arguments)
 
 
 @pytest.mark.thorough
-def test_separate_windows_go_to_the_tensor_cores(request):
+def test_separate_windows_go_to_the_tensor_cores(is_full):
     arguments = layer((2, 3, 8, 12), (16, 3, 4, 4), *ALL_ZEROS, last=True, stride=4)
-    check_form("embedding", arguments, request)
+    check_form("embedding", arguments, is_full)
 
 
 SMALL_LAYERS = {
@@ -130,13 +124,12 @@ SMALL_LAYERS = {
 
 
 @pytest.mark.parametrize("form", SMALL_LAYERS)
-def test_every_array_in_a_view(form, request):
+def test_every_array_in_a_view(device, form, is_full):
     """Without --full-matrix, the reversed ones alone."""
-    for view in VIEWS if request.config.getoption("--full-matrix") else ["reversed"]:
+    for view in VIEWS if is_full else ["reversed"]:
         arguments = layer(*SMALL_LAYERS[form], *ALL_ZEROS, padding=1)
         arguments["out"] = poisoned((2, len(arguments["w"]), 5, 8), int8)
         arguments |= {name: lay_out(array, view) for name, array in arrays_of(arguments).items()}
-        device = device_for("sm_90")
         check_plans(device, plans_of(form, device, arguments)[:1], **arguments)
 
 
@@ -172,12 +165,12 @@ def random_layer(rng, groups, inputs):
 
 @pytest.mark.thorough
 @pytest.mark.parametrize("form", ["streaming", "stencil", "gather"])
-def test_random_layers_are_exact(form, request):
-    for seed in range(12 if request.config.getoption("--full-matrix") else 1):
+def test_random_layers_are_exact(form, is_full):
+    for seed in range(12 if is_full else 1):
         rng = np.random.default_rng(seed)
         inputs = 1 if form == "streaming" else int(rng.choice([1, 2, 3, 4, 5, 6, 8]))
         groups = 1 if form == "gather" else int(rng.choice([1, 2, 4, 8]))
-        check_form(form, random_layer(rng, groups, inputs), request)
+        check_form(form, random_layer(rng, groups, inputs), is_full)
 
 
 def chosen_for(channels, size, outputs, inputs, taps, stride, layout):
@@ -190,7 +183,7 @@ def chosen_for(channels, size, outputs, inputs, taps, stride, layout):
         **{"x_zero_point": 3, "x_scale": 0.1, "w_scale": 0.1, "y_scale": 1.0, "y_zero_point": 3},
         **{"stride": stride, "padding": taps // 2, "groups": channels // inputs},
     )
-    return min(list_plans(problem, target), key=lambda plan: plan.estimated_us).main_launch
+    return best_of(list_plans(problem, target)).main_launch
 
 
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])

@@ -7,14 +7,15 @@ import functools
 
 import pytest
 
-from bench.disassembly import resources_of
 from gpuconv.cases import select
 from gpuconv.dtypes import COMPLEXES
 from gpuconv.validation.cover import cover
 from gpuconv.validation.scenario import Scenario
 from gpuconv.validation.short_run import short_run
 from gpuconv.validation.trials import HostTrial
+from tests.candidates import best_of
 from tests.devices import device_for, real_gpu
+from tests.kernels.spills import assert_no_spills
 
 pytestmark = pytest.mark.thorough
 
@@ -54,12 +55,10 @@ def test_is_exact_keeps_to_the_bound_and_does_not_spill(check):
     scenario, plan = check
     assert_passes(scenario, plan)
     assert_passes(Scenario(scenario.case, scenario.dtype_name, scenario.layout, "reals"), plan)
-    for launch in plan.launches:
-        resources = resources_of(launch.kernel)
-        assert (resources.spill_bytes, resources.stack_bytes) == (0, 0), launch.name
+    assert_no_spills(plan)
 
 
 @pytest.mark.parametrize("hazard", select("op-hazards"), ids=lambda hazard: hazard.name)
 def test_the_planner_s_choice_on_a_hazard(device, hazard):
     scenario = Scenario(hazard, hazard.dtype or "float32", "NCHW", "integers")
-    assert_passes(scenario, min(scenario.plans(device.target), key=lambda p: p.estimated_us))
+    assert_passes(scenario, best_of(scenario.plans(device.target)))

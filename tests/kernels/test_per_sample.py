@@ -11,8 +11,9 @@ from gpuconv.operations import per_sample
 from gpuconv.planner import default_plan, list_plans
 from gpuconv.validation.cover import route_of
 from tests.arrays import VIEWS, assert_identical, integers, lay_out, normals, poisoned, spread
-from tests.candidates import check_plans, expected_of, plans_for, run_plan
-from tests.devices import Emulated, device_for
+from tests.candidates import best_of, expected_of, plans_for, run_plan
+from tests.devices import Emulated
+from tests.kernels.spills import check_without_spills
 
 thorough = pytest.mark.thorough
 
@@ -68,14 +69,12 @@ def best_plan(device, route, arguments):
     precision = "fast" if route.endswith("toeplitz") else "full"
     plans = plans_for(device, **{"precision": precision} | arguments)
     assert all((len(plan.launches), plan.workspace_bytes) == (1, 0) for plan in plans)
-    return min((p for p in plans if route_of(p) == route), key=lambda p: p.estimated_us)
+    return best_of(plan for plan in plans if route_of(plan) == route)
 
 
 def check_route(device, route, arguments):
     plan = best_plan(device, route, arguments)
-    check_plans(device, [plan], **arguments)
-    resources = resources_of(plan.main_launch.kernel)
-    assert (resources.spill_bytes, resources.stack_bytes) == (0, 0), plan.candidate
+    check_without_spills(device, [plan], **arguments)
     return plan.main_launch
 
 
@@ -84,9 +83,9 @@ def moves_between_samples(launch):
 
 
 @every_home
-def test_each_kernel_finds_its_sample_and_keeps_a_nan_in_it(home):
+def test_each_kernel_finds_its_sample_and_keeps_a_nan_in_it(device, home):
     route, *layer = home
-    device, arguments = device_for("sm_90"), arguments_of(*layer)
+    arguments = arguments_of(*layer)
     assert moves_between_samples(check_route(device, route, arguments))
 
     clean = expected_of(**arguments)
@@ -97,16 +96,16 @@ def test_each_kernel_finds_its_sample_and_keeps_a_nan_in_it(home):
 
 
 @every_home
-def test_rounding_is_within_the_bound(home):
+def test_rounding_is_within_the_bound(device, home):
     route, *layer = home
-    device, arguments = device_for("sm_90"), arguments_of(*layer, draw=normals)
+    arguments = arguments_of(*layer, draw=normals)
     y = run_plan(device, best_plan(device, route, arguments), **arguments)
     exact, bound = exact_and_bound(**arguments)
     assert (distance(y, exact) <= bound).all()
 
 
 @every_home
-def test_samples_may_be_reversed_broadcast_or_apart(home):
+def test_samples_may_be_reversed_broadcast_or_apart(device, home):
     route, *layer = home
     arguments = arguments_of(*layer)
     x, residual = arguments["x"], arguments["residual"]
@@ -115,7 +114,7 @@ def test_samples_may_be_reversed_broadcast_or_apart(home):
         "w": arguments["w"][::-1],
         "out": lay_out(np.concatenate([residual, residual]), layer[2])[::2],
     }
-    check_route(device_for("sm_90"), route, arguments)
+    check_route(device, route, arguments)
 
 
 def test_the_blocks_past_the_last_sample_do_nothing(device, monkeypatch):
@@ -175,9 +174,9 @@ def test_only_elements_on_odd_bytes_are_copied():
 )
 def test_dense_samples_run_as_groups(device, route, shapes, bias):
     arguments = arguments_of(shapes, "float32", samples=9)
-    arguments |= {"padding_mode": "reflect", "activation": "relu"} | (
-        {} if bias else {"bias": None}
-    )
+    arguments |= {"padding_mode": "reflect", "activation": "relu"}
+    if not bias:
+        del arguments["bias"]
     launch = check_route(device, route, arguments)
     assert not moves_between_samples(launch)
     assert launch.grid[0] < 9, "a block takes several small samples"
@@ -208,9 +207,9 @@ def test_no_samples_and_empty_sums(device, samples, inputs):
         ("mma:mma_all_taps", ((80, 5, 7), (80, 40, 3, 3)), "float16", {"padding_mode": "reflect"}),
     ],
 )
-def test_other_ranks_types_and_padding(route, shapes, dtype, options):
+def test_other_ranks_types_and_padding(device, route, shapes, dtype, options):
     arguments = arguments_of(shapes, dtype) | options
-    check_route(device_for("sm_90"), route, arguments)
+    check_route(device, route, arguments)
 
 
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import gpuconv
-from bench.disassembly import resources_of
 from gpuconv.target import TYPICAL_TARGETS
 from tests.arrays import integers, lay_out, poisoned
-from tests.candidates import check_plans, plans_for
+from tests.candidates import best_of, plans_for
 from tests.devices import Emulated, device_for
+from tests.kernels.spills import check_without_spills
 
 # Each way to copy the input: height and width, stride, the pixels of a piece, their spacing.
 PIECES = {
@@ -35,11 +35,8 @@ def check(device, arguments, prefix=SMALL_TILE):
     """The plans whose names start with `prefix` are exact and do not spill."""
     plans = plans_for(device, "pointwise", **arguments)
     plans = [plan for plan in plans if plan.candidate.startswith(prefix)]
-    check_plans(device, plans, **arguments)
-    for plan in plans:
-        assert plan.main_launch.kernel.source == "pointwise.cu"
-        resources = resources_of(plan.main_launch.kernel)
-        assert (resources.spill_bytes, resources.stack_bytes) == (0, 0), plan.candidate
+    check_without_spills(device, plans, **arguments)
+    assert {plan.main_launch.kernel.source for plan in plans} == {"pointwise.cu"}
     return plans
 
 
@@ -123,7 +120,7 @@ def test_non_finite_inputs_reach_their_own_pixels_only(device):
 def test_a_deep_layer_with_few_pixels_is_split(device, sizes):
     arguments = layer(sizes, batch=1, inputs=4104, outputs=32)
     plans = plans_for(device, "pointwise", **arguments)
-    best = min(plans, key=lambda plan: plan.estimated_us)
+    best = best_of(plans)
     assert best.candidate.startswith("pointwise_split")
     check(device, arguments, best.candidate)
 

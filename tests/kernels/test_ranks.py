@@ -13,7 +13,8 @@ from gpuconv.validation.views import untouched
 from tests.arrays import assert_identical, integers, spread
 from tests.candidates import check_plans, constants_of
 from tests.devices import Emulated, device_for
-from tests.kernels.ranks import FILES, Layer, check_exact_and_unspilled, random_layer
+from tests.kernels.ranks import FILES, Layer, random_layer
+from tests.kernels.spills import check_without_spills
 
 FAST = {"precision": "fast"}
 CUBE = (3, 3, 3)
@@ -114,7 +115,7 @@ def test_each_path_is_exact_and_keeps_a_nan_in_its_windows(name):
     layer = LAYERS[name]
     device, arguments = device_for(layer.arch), layer.arguments()
     plan, *_ = layer.plans(device, arguments)
-    check_exact_and_unspilled(device, plan, arguments)
+    check_without_spills(device, [plan], **arguments)
     if layer.file != "toeplitz":  # which may spread it
         arguments["x"][(-1, -1, *(size // 2 for size in layer.x_shape[2:]))] = np.nan
         arguments["x"][(0,) * len(layer.x_shape)] = np.inf
@@ -142,7 +143,7 @@ def test_random_geometry(file, rank, is_full):
         layer = random_layer(file, rank, seed)
         arguments = layer.arguments()
         if checked < wanted and (plans := layer.plans(device, arguments)):
-            check_exact_and_unspilled(device, plans[seed % len(plans)], arguments)
+            check_without_spills(device, [plans[seed % len(plans)]], **arguments)
             checked += 1
     assert checked == wanted
 
@@ -155,7 +156,7 @@ def test_slices_that_lie_far_apart(name):
     layer, device = replace(VOLUMES[name], constants={"Index": "long long"}), Emulated("sm_90")
     arguments = layer.arguments()
     arguments["x"] = spread(arguments["x"], 2, -(2**32))
-    check_exact_and_unspilled(device, layer.plans(device, arguments)[0], arguments)
+    check_without_spills(device, [layer.plans(device, arguments)[0]], **arguments)
 
 
 @pytest.mark.parametrize(("sizes", "taps"), [((1040, 2048, 2048), CUBE), ((2**32 + 64,), (31,))])
@@ -178,11 +179,8 @@ def test_the_last_corner_of_an_image_past_2_to_the_32(sizes, taps):
 
 
 def test_a_long_causal_filter_skips_its_zeros_and_shares_no_bank():
-    layer, device = (
-        Layer("stencil", (1, 1, 2560), (1, 1, 2560), {}, causal(2560), "float32"),
-        Emulated("sm_90"),
-    )
-    arguments = layer.arguments()
+    layer = Layer("stencil", (1, 1, 2560), (1, 1, 2560), {}, causal(2560), "float32")
+    device, arguments = Emulated("sm_90"), layer.arguments()
     plan = next(each for each in layer.plans(device, arguments) if "1x20x1" in each.candidate)
     check_plans(device, [plan], **arguments)
     counters = device.launches[-1].counters

@@ -2,7 +2,6 @@
 
 import pytest
 
-from bench.disassembly import resources_of
 from gpuconv.accuracy import exact_and_bound
 from gpuconv.target import typical_target
 from gpuconv.validation.cover import cover
@@ -10,8 +9,9 @@ from gpuconv.validation.messages import Device
 from gpuconv.validation.request import Request
 from gpuconv.validation.trials import HostTrial
 from tests.arrays import normals
-from tests.candidates import check_plans, plans_for, run_plan
+from tests.candidates import plans_for, run_plan
 from tests.devices import device_for
+from tests.kernels.spills import assert_no_spills, check_without_spills
 from tests.routes import SOURCES, homes
 
 # Each kernel file and each dtype once. What can run on the oldest architecture does.
@@ -34,8 +34,7 @@ def test_the_largest_tile_of_each_kernel_file(home):
     plan = max(
         home.plans(device, **arguments), key=lambda plan: plan.main_launch.capacity.multiply_adds
     )
-    check_plans(device, [plan], **arguments)
-    assert resources_of(plan.main_launch.kernel).spill_bytes == 0
+    check_without_spills(device, [plan], **arguments)
 
 
 def test_the_variant_that_needs_the_most_registers_does_not_spill():
@@ -44,7 +43,7 @@ def test_the_variant_that_needs_the_most_registers_does_not_spill():
     epilogue = {"bias": (255,), "residual": y_shape, "activation": "relu"}
     options = {"dtype": "float16", "padding": "same", "layout": "NHWC", **epilogue}
     for plan in plans_for(device_for("sm_75"), "mma", x=x_shape, w=(255, 64, 1, 35), **options):
-        assert resources_of(plan.main_launch.kernel).spill_bytes == 0, plan.candidate
+        assert_no_spills(plan)
 
 
 @pytest.mark.parametrize("activation", ["silu", "gelu"])

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 import gpuconv
-from bench.disassembly import resources_of
 from gpuconv.calls import describe_call
 from gpuconv.lowering.split import MOST_CANDIDATES, MOST_SCRATCH_BYTES
 from gpuconv.planner import default_plan, list_plans
 from tests.arrays import integers, lay_out
-from tests.candidates import check_plans, plans_for, run_plan
+from tests.candidates import check_plans, plans_for, ranked, run_plan
 from tests.devices import Emulated, device_for
+from tests.kernels.spills import check_without_spills
 
 NHWC = (0, 2, 3, 1)
 
@@ -23,9 +23,7 @@ def is_split(plan):
 
 
 def splits_for(device, algorithm, **arguments):
-    return sorted(
-        filter(is_split, plans_for(device, algorithm, **arguments)), key=lambda p: p.estimated_us
-    )
+    return ranked(filter(is_split, plans_for(device, algorithm, **arguments)))
 
 
 def arguments_of(dtype, layout, sizes, outputs, groups=1):
@@ -53,12 +51,8 @@ def test_is_exact_and_does_not_spill(algorithm, dtype, arch, layout, sizes, outp
     device = device_for(arch)
     arguments = arguments_of(dtype, layout, sizes, outputs, groups)
     plans = splits_for(device, algorithm, **arguments)
-    check_plans(device, plans, **arguments)
-    for plan in plans:
-        assert plan.launches[-1].name == f"reduce_{dtype}"
-        for launch in plan.launches[-2:]:
-            resources = resources_of(launch.kernel)
-            assert (resources.spill_bytes, resources.stack_bytes) == (0, 0), launch.name
+    check_without_spills(device, plans, **arguments)
+    assert {plan.launches[-1].name for plan in plans} == {f"reduce_{dtype}"}
 
 
 @pytest.mark.parametrize(("layout", "view"), [("NHWC", "dense"), ("NCHW", "offset_one_element")])

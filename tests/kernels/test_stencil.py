@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 
 import gpuconv
-from bench.disassembly import main_loop_of, resources_of
+from bench.disassembly import main_loop_of
 from gpuconv.calls import describe_call
 from gpuconv.planner import list_plans
 from tests.arrays import DTYPES, integers, lay_out
-from tests.candidates import check_plans, constants_of, plans_for, run_plan
+from tests.candidates import best_of, check_plans, constants_of, plans_for, run_plan
 from tests.devices import Emulated, device_for
+from tests.kernels.spills import check_without_spills
 
 HUGE = 2**31 - 1
 
@@ -116,10 +117,7 @@ def stencil_plans(plans):
 
 def check_stencils(device, family, **arguments):
     plans = stencil_plans(plans_for(device, family, **arguments))
-    check_plans(device, plans, **arguments)
-    for plan in plans:
-        resources = resources_of(plan.main_launch.kernel)
-        assert (resources.spill_bytes, resources.stack_bytes) == (0, 0), plan
+    check_without_spills(device, plans, **arguments)
     return plans
 
 
@@ -137,19 +135,15 @@ def test_path(name):
     assert any(path.constants.items() <= constants_of(plan).items() for plan in plans)
 
 
-def test_paths_in_other_types_and_layouts(request, device):
+def test_paths_in_other_types_and_layouts(is_full, device):
     settings = list(itertools.product(PATHS.values(), DTYPES, ("dense", "channels_last")))
-    for path, dtype, view in (
-        settings if request.config.getoption("--full-matrix") else settings[1:2]
-    ):
+    for path, dtype, view in settings if is_full else settings[1:2]:
         check_stencils(device, path.family, **arguments_of(path, dtype, view))
 
 
 def test_epilogue_in_place(device):
-    x, w = (
-        lay_out(integers((2, 3, 13, 21), "float32"), "channels_last"),
-        integers((16, 3, 3, 3), "float32"),
-    )
+    x = lay_out(integers((2, 3, 13, 21), "float32"), "channels_last")
+    w = integers((16, 3, 3, 3), "float32")
     out = lay_out(integers((2, 16, 6, 10), "float32", 3), "channels_last")
     epilogue = {"bias": integers((16,), "float32", 4), "residual": out, "activation": "relu"}
     plans = check_stencils(device, "stem", x=x, w=w, stride=2, out=out, **epilogue)
@@ -187,7 +181,7 @@ def test_main_loop_is_mostly_products(family, x_shape, w_shape):
     plans = stencil_plans(
         list_plans(*describe_call(x_shape, w_shape, "float32", **options), family)
     )
-    loop = main_loop_of(min(plans, key=lambda plan: plan.estimated_us).main_launch.kernel)
+    loop = main_loop_of(best_of(plans).main_launch.kernel)
     assert loop["FFMA"] >= 0.85 * loop.total()
 
 

@@ -14,34 +14,34 @@ from tests.kernels.depthwise import check_form, layer, plans_of
 
 # Each is (arch, dtype, layout, (N, C, H, W), taps, options).
 LAYERS = {
-    "vectors and halos": ("sm_90", "float16", "NCHW", (2, 3, 19, 24), (3, 3), {}),
-    "channel vectors": ("sm_90", "bfloat16", "NHWC", (3, 32, 9, 11), (3, 3), {"epilogue": True}),
+    "vectors and halos": (None, "float16", "NCHW", (2, 3, 19, 24), (3, 3), {}),
+    "channel vectors": (None, "bfloat16", "NHWC", (3, 32, 9, 11), (3, 3), {"epilogue": True}),
     "stride": ("sm_75", "float32", "NCHW", (2, 3, 13, 16), (5, 5), {"stride": 2}),
     "7x7": ("sm_86", "float16", "NHWC", (2, 16, 7, 7), (7, 7), {}),
     "phases": ("sm_80", "float64", "NHWC", (1, 2, 23, 9), (3, 2), {"stride": 2, "dilation": 3}),
     "multiplier": ("sm_120", "float32", "NHWC", (1, 4, 6, 5), (1, 3), {"multiplier": 2}),
-    "reversed": ("sm_90", "float32", "NCHW", (2, 2, 5, 8), (3, 3), {"view": "reversed"}),
-    "wide pads": ("sm_90", "float32", "NCHW", (1, 2, 3, 4), (3, 3), {"padding": ((5, 6), (7, 2))}),
-    "folded halo": ("sm_90", "float16", "NCHW", (1, 1, 9, 16), (5, 5), {"padding_mode": "reflect"}),
+    "reversed": (None, "float32", "NCHW", (2, 2, 5, 8), (3, 3), {"view": "reversed"}),
+    "wide pads": (None, "float32", "NCHW", (1, 2, 3, 4), (3, 3), {"padding": ((5, 6), (7, 2))}),
+    "folded halo": (None, "float16", "NCHW", (1, 1, 9, 16), (5, 5), {"padding_mode": "reflect"}),
     "folded pads": (
-        *("sm_90", "float32", "NHWC", (1, 2, 3, 4), (3, 3)),
+        *(None, "float32", "NHWC", (1, 2, 3, 4), (3, 3)),
         {"padding": 7, "padding_mode": "circular"},
     ),
 }
 
 
 @pytest.mark.parametrize("name", LAYERS)
-def test_layers_are_exact(name, request):
+def test_layers_are_exact(name, is_full):
     arch, *description, options = LAYERS[name]
-    most = None if request.config.getoption("--full-matrix") or not options else 1
+    most = None if is_full or not options else 1
     check_form("streaming", device_for(arch), layer(*description, **options), most)
 
 
-def test_every_combination(request, device):
+def test_every_combination(is_full, device):
     """Without --full-matrix, the first alone."""
     modes = ("symmetric", "zeros", "replicate")
     combinations = itertools.product(DTYPES, ("NCHW", "NHWC"), (1, 2), modes)
-    most = None if request.config.getoption("--full-matrix") else 1
+    most = None if is_full else 1
     for dtype, layout, stride, mode in itertools.islice(combinations, most):
         arguments = layer(dtype, layout, (2, 8, 14, 28), (3, 3), stride=stride, padding_mode=mode)
         check_form("streaming", device, arguments, most)

@@ -14,14 +14,14 @@ from tests.kernels.depthwise import check_form, layer, plans_of
 
 # Each is (arch, dtype, layout, (N, C, H, W), taps, options).
 LAYERS = {
-    "whole images": ("sm_90", "float16", "NCHW", (9, 2, 14, 14), (13, 13), {}),
+    "whole images": (None, "float16", "NCHW", (9, 2, 14, 14), (13, 13), {}),
     "mostly padding": ("sm_75", "float16", "NHWC", (8, 8, 7, 7), (31, 31), {"epilogue": True}),
     "parts of an image": ("sm_80", "bfloat16", "NCHW", (1, 1, 150, 72), (21, 21), {"padding": 10}),
     "multiplier": ("sm_86", "bfloat16", "NHWC", (2, 3, 20, 20), (7, 7), {"multiplier": 2}),
     "phases": ("sm_120", "float16", "NCHW", (2, 2, 19, 30), (5, 9), {"dilation": (2, 3)}),
-    "folded": ("sm_90", "float16", "NCHW", (2, 2, 9, 12), (6, 27), {"padding_mode": "symmetric"}),
+    "folded": (None, "float16", "NCHW", (2, 2, 9, 12), (6, 27), {"padding_mode": "symmetric"}),
     "uneven pads": (
-        *("sm_90", "float16", "NCHW", (2, 1, 12, 20), (9, 9)),
+        *(None, "float16", "NCHW", (2, 1, 12, 20), (9, 9)),
         {"padding": ((8, 0), (1, 8)), "view": "reversed"},
     ),
 }
@@ -32,17 +32,17 @@ def fast_layer(*description, **options):
 
 
 @pytest.mark.parametrize("name", LAYERS)
-def test_layers_are_exact(name, request):
+def test_layers_are_exact(name, is_full):
     arch, *description, options = LAYERS[name]
-    most = None if request.config.getoption("--full-matrix") or not options else 1
+    most = None if is_full or not options else 1
     check_form("toeplitz", device_for(arch), fast_layer(*description, **options), most)
 
 
-def test_every_combination(request, device):
+def test_every_combination(is_full, device):
     """Without --full-matrix, the first alone."""
     widths, layouts = (40, 7, 16, 21, 28, 44, 56, 64, 130), ("NCHW", "NHWC")
     combinations = itertools.product(widths, ("float16", "bfloat16"), layouts, (7, 51))
-    most = None if request.config.getoption("--full-matrix") else 1
+    most = None if is_full else 1
     for width, dtype, layout, taps in itertools.islice(combinations, most):
         arguments = fast_layer(dtype, layout, (3, 4, 33, width), (taps, taps))
         check_form("toeplitz", device, arguments, most)

@@ -10,6 +10,7 @@ from gpuconv.operations import weight_gradient as lowering
 from tests.arrays import VIEWS, assert_identical, lay_out, normals, poisoned, spread
 from tests.candidates import check_plans, expected_of, plans_for, run_plan
 from tests.devices import Emulated
+from tests.kernels.spills import check_without_spills
 from tests.kernels.weight_gradients import EDGE, FORMS, RARER_FORMS, form_named, weight_gradient
 
 each_form = pytest.mark.parametrize(
@@ -21,10 +22,8 @@ each_form = pytest.mark.parametrize(
 def test_exact_on_integers(form, is_full):
     call = form.call()
     plans = form.plans(call)[: None if is_full else 1]
-    check_plans(form.device, plans, **call)
-    for launch in (launch for plan in plans for launch in plan.launches):
-        resources = resources_of(launch.kernel)
-        assert (resources.spill_bytes, resources.stack_bytes, resources.notes) == (0, 0, 0)
+    check_without_spills(form.device, plans, **call)
+    assert not any(resources_of(launch.kernel).notes for plan in plans for launch in plan.launches)
 
 
 @each_form
@@ -43,7 +42,9 @@ def test_a_nan_reaches_exactly_the_weights_that_depend_on_it(form):
     x, grad_y = call["x"], call["grad_y"]
     # The far edges of x, which tails reach, and an output whose window holds no padding.
     x[-1, 1 % x.shape[1], ..., -1] = x[0, -1, -1] = np.nan
-    grad_y[(0, 0, *(size // 2 for size in grad_y.shape[2:]))] = np.nan
+    if len(grad_y[0]) > 1:  # or it would reach every weight
+        grad_y[(0, 0, *(size // 2 for size in grad_y.shape[2:]))] = np.nan
+    assert 0 < np.isnan(expected_of(**call)).mean() < 1
     check_plans(form.device, form.plans(call)[:1], **call)
 
 
@@ -112,6 +113,8 @@ def test_an_empty_sum_gives_zeros(device, algorithm, x_shape, padding):
     out = poisoned(call["w"], "float16")
     device.call(**call, out=out, algorithm=algorithm)
     assert_identical(out, np.zeros(call["w"], "float16"))
+    plans = plans_for(device, algorithm, **call)
+    assert len({plan.candidate for plan in plans}) == len(plans)
 
 
 @pytest.mark.parametrize("family", sorted(FAMILIES.keys() - lowering.FORMS.keys()))
@@ -145,4 +148,4 @@ def test_one_operand_spread_past_32_bit_offsets(name, operand, span):
     form = form_named(name)
     call = form.call() | {"out": lay_out(np.full(form.w_shape, np.nan, form.dtype))}
     call[operand] = spread(call[operand], 0, span)
-    check_plans(Emulated(form.arch), form.plans(call)[:1], **call)
+    check_plans(Emulated(form.device.target.arch), form.plans(call)[:1], **call)

@@ -7,33 +7,36 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from bench.disassembly import main_loop_of, resources_of
+from bench.disassembly import main_loop_of
 from gpuconv.calls import describe_call
-from gpuconv.families.simt import COMPLEX_TILES
+from gpuconv.dtypes import COMPLEXES
 from gpuconv.operations.weight_gradient import mma, simt
+from gpuconv.options import PADDING_MODES
 from gpuconv.planner import default_plan, list_plans
 from gpuconv.target import TYPICAL_TARGETS
 from tests.arrays import poisoned
-from tests.candidates import check_plans, plans_for
+from tests.candidates import best_of, check_plans, plans_for
 from tests.devices import device_for
 from tests.kernels.gradients import random_geometry
+from tests.kernels.spills import assert_no_spills, check_without_spills
 from tests.kernels.weight_gradients import form_named, weight_gradient
-
-MODES = ("zeros", "reflect", "replicate", "circular", "symmetric")
 
 
 def best_plan(device, family, call):
-    return min(plans_for(device, family, **call), key=lambda plan: plan.estimated_us)
+    return best_of(plans_for(device, family, **call))
 
 
 def check_best(device, family, call):
     plan = best_plan(device, family, call)
-    check_plans(device, [plan], **call)
-    assert resources_of(plan.main_launch.kernel).spill_bytes == 0, plan
+    assert plan.main_launch.name.startswith(family)
+    check_without_spills(device, [plan], **call)
 
 
 def random_call(seed, rank, dtype, view, options=(), **channels):
+    """At least one window fits, since `direct` takes every empty sum."""
     x_shape, w_shape, drawn = random_geometry(seed, rank, **channels)
+    covered = np.multiply(drawn["dilation"], np.subtract(w_shape[2:], 1)) + 1
+    x_shape = (*x_shape[:2], *np.maximum(x_shape[2:], covered - np.sum(drawn["padding"], 1)))
     return weight_gradient(x_shape, w_shape, dtype, view, **drawn, **dict(options))
 
 
@@ -93,9 +96,9 @@ def pytest_generate_tests(metafunc):
 def test_random_geometry_in_any_dtype_mode_and_architecture(sweep):
     """On the runs, which are compiled for their filter, and on any tile of simt."""
     random = np.random.default_rng(sweep)
-    dtype = random.choice(["float16", "bfloat16", "float32", "float64", *map(str, COMPLEX_TILES)])
+    dtype = random.choice(["float16", "bfloat16", "float32", "float64", *map(str, COMPLEXES)])
     view, arch = random.choice(["dense", "channels_last"]), random.choice(list(TYPICAL_TARGETS))
-    options = {"padding_mode": str(random.choice([*MODES, *["zeros"] * 4]))}
+    options = {"padding_mode": str(random.choice([*PADDING_MODES, *["zeros"] * 4]))}
     family, channels = (
         ("depthwise", {"channels": [1], "outputs": (1, 1, 3), "groups": (1, 8, 12)}),
         ("grouped", {"channels": (2, 3, 8), "outputs": (1, 4, 8), "groups": (2, 4)}),
@@ -185,7 +188,7 @@ def test_a_sum_of_over_2_to_the_31_terms_counts_in_64_bits(family):
     broadcast = replace(problem.x, strides_bytes=(0, 0, 0, 4))
     plan = default_plan(replace(problem, x=broadcast, y=broadcast), target, family)
     assert "using Index = long long" in plan.main_launch.kernel.config
-    assert resources_of(plan.main_launch.kernel).spill_bytes == 0
+    assert_no_spills(plan)
 
 
 @pytest.mark.thorough
@@ -194,7 +197,7 @@ def test_a_huge_folded_volume_does_not_spill():
     options |= {"operation": "grad_weight", "rank": 3, "grad_y": images, "arch": "sm_90"}
     plan = default_plan(*describe_call(images, (64, 64, 3, 3, 3), "float64", **options))
     assert plan.algorithm != "direct"
-    assert resources_of(plan.main_launch.kernel).spill_bytes == 0
+    assert_no_spills(plan)
 
 
 @pytest.mark.thorough

@@ -234,8 +234,9 @@ def test_tf32_is_rounded_and_not_cut_off(device):
     ids=str,
 )
 def test_what_breaks_a_limit_goes_to_another_family(device, options, cause):
-    arguments = layer("float16", (1, 16, 10, 10), (8, 16, 2, 2), **options)
+    arguments = layer("float16", (1, 16, 130, 3), (8, 16, 2, 2), **options)
     if cause is None:
+        assert expected_of(**arguments).any(), "every tap falls on the padding"
         check(SMALL, device, **arguments)
         return
     problem, target = describe_call(**arguments)

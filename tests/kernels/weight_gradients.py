@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from tests.arrays import integers, lay_out
-from tests.candidates import plans_for
+from tests.candidates import plans_for, ranked
 from tests.devices import device_for
 from tests.kernels.gradients import gradient
 
@@ -23,7 +23,7 @@ class Form:
     dtype: str
     view: str = "dense"
     options: dict = field(default_factory=dict)
-    arch: str = "sm_90"
+    arch: str | None = None  # for the tests' usual device
 
     def __str__(self):
         return self.name
@@ -43,7 +43,7 @@ class Form:
         plans = plans_for(self.device, family, **call)
         own = [plan for plan in plans if plan.main_launch.kernel.source == source]
         assert own, f"no plan of {family} runs {source}"
-        return sorted(own, key=lambda plan: plan.estimated_us)
+        return ranked(own)
 
 
 def pad(mode="zeros", **options):

@@ -1,21 +1,14 @@
 """What the tests of float32 and float64 on tensor cores share."""
 
-from bench.disassembly import resources_of
 from tests.arrays import integers, lay_out
-from tests.candidates import check_plans
-from tests.devices import device_for
+from tests.candidates import plans_for
+from tests.kernels.spills import check_without_spills
 
 
-def device_with(is_able):
-    """The GPU if its Target has what the form needs, else the emulator."""
-    device = device_for()
-    return device if is_able(device.target) else device_for("sm_90")
-
-
-def whole_depth(plans, *, in_place):
+def whole_depth_plans(device, arguments, in_place=False):
     return [
         plan
-        for plan in plans
+        for plan in plans_for(device, "mma", **arguments)
         if ("in_place" in plan.candidate) == in_place and "split" not in plan.candidate
     ]
 
@@ -49,9 +42,7 @@ def check_exact_and_lean(device, plans, arguments):
     """Exact, on the tensor cores, with no spill and no bank conflict."""
     assert plans
     for plan in plans:
-        check_plans(device, [plan], **arguments)
-        resources = resources_of(plan.main_launch.kernel)
-        assert (resources.spill_bytes, resources.stack_bytes) == (0, 0), plan.candidate
+        check_without_spills(device, [plan], **arguments)
         for launch in getattr(device, "launches", ()):  # only the emulator counts
             if launch.name == plan.main_launch.name:
                 counters = launch.counters
