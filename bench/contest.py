@@ -16,8 +16,8 @@ from gpuconv.calls import describe_call
 from gpuconv.compiler import compile_all
 from gpuconv.plan import OUTPUT, Plan
 from gpuconv.planner import default_plan, list_plans
-from gpuconv.validation.operands import needs_integers
-from gpuconv.validation.sampling import Expected, expect, random_operands
+from gpuconv.validation.operands import needs_integers, random_operands
+from gpuconv.validation.sampling import Expected, expect
 from gpuconv.validation.views import poison_bytes
 
 # A peer that errs by more than this share of a typical output has computed something else.

@@ -1,18 +1,19 @@
 """The text of `gpuconv info`: what this machine has, what it lacks, and how to get that."""
 
 import contextlib
-import importlib.metadata
 import platform
 from collections import Counter
 
 from gpuconv import nvml, runtime
 from gpuconv.compiler import KERNELS_DIR, disk_cache, nvrtc, source_digest
 from gpuconv.errors import SetupError
+from gpuconv.files import can_write_in
 from gpuconv.gate import enabling_command, gated_families
 from gpuconv.runtime import tuning_store, validation_store
-from gpuconv.runtime.record_file import StoreError, can_write_in
+from gpuconv.runtime.record_file import StoreError
 from gpuconv.runtime.standing import standing
 from gpuconv.target import OLDEST_CAPABILITY, Target
+from gpuconv.version import __version__
 
 _MIB = 2**20
 
@@ -20,7 +21,7 @@ _MIB = 2**20
 def report() -> str:
     """One line a fact. It raises nothing, whatever is missing."""
     sections = {
-        "gpuconv": [f"{_version()} on Python {platform.python_version()}"],
+        "gpuconv": [f"{__version__} on Python {platform.python_version()}"],
         "kernels": [str(KERNELS_DIR)],
         "driver": _driver(),
         "NVRTC": _nvrtc(),
@@ -35,13 +36,6 @@ def report() -> str:
         for title, lines in sections.items()
         for row, line in enumerate(lines)
     )
-
-
-def _version() -> str:
-    try:
-        return importlib.metadata.version("gpuconv")
-    except importlib.metadata.PackageNotFoundError:
-        return "(a checkout, not installed)"
 
 
 def _driver() -> list[str]:
@@ -91,8 +85,9 @@ def _cache() -> str:
 
 
 def _tuning() -> list[str]:
+    store = tuning_store.FILE
     try:
-        path, records = tuning_store.location(), tuning_store.records()
+        path, records = store.location(), store.records()
     except StoreError as error:
         return [f"not in use: {error}"]
     current = Counter(each["gpu"] for each in records if each["source"] == source_digest())
@@ -100,8 +95,8 @@ def _tuning() -> list[str]:
     lines += [f"{count} for {model}" for model, count in current.items()]
     if stale := len(records) - current.total():
         lines.append(f"{stale} for other kernel sources, kept but not used")
-    if not tuning_store.FILE.can_be_written():
-        lines.append(f"it cannot be written. Set {tuning_store.SETTING}")
+    if not store.can_be_written():
+        lines.append(f"it cannot be written. Set {store.setting}")
     return lines
 
 

@@ -44,6 +44,8 @@ class Case:
 
     x, w and y are those of y = conv(x, w) in every operation, and have their channels first in
     any layout. So a transposed convolution goes from y to x. w is the filter of one sample.
+
+    Cases come from `select`. Only the members that docs/validation.md lists are public.
     """
 
     name: str  # "set/case", which `select` takes too
@@ -117,11 +119,10 @@ class Case:
 
     def with_batch(self, n: int) -> Self:
         """The same case, under the same name, with `n` samples."""
-        output_shape(
-            (n, *self.x_shape[1:]), self.w_shape, **self._forward_options
-        )  # refuses a bad n
+        x_shape = (n, *self.x_shape[1:])
+        output_shape(x_shape, self.w_shape, **self._forward_options)  # refuses a bad n
         poison = tuple(element for element in self.poison if element[0] < n)
-        return replace(self, x_shape=(int(n), *self.x_shape[1:]), poison=poison)
+        return replace(self, x_shape=tuple(map(int, x_shape)), poison=poison)
 
     def shrunk(self, max_flops: int = EMULATOR_FLOPS) -> Self:
         """The same case, under the same name, cut down to `max_flops` or as near as it can be.

@@ -4,46 +4,34 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
+from gpuconv.cases.building import FUSED, in_set, layer
 from gpuconv.cases.case import Case
 from gpuconv.options import PADDING_MODES
 
-Shape = tuple[int, int, int, int]
-
-FEW_SMS = 2
-
-
-def _layer(name: str, x_shape: Shape, w_shape: Shape, stride: int = 1, pad: int = 0) -> Case:
-    return Case(
-        f"classes/{name}",
-        "classes",
-        x_shape,
-        w_shape,
-        stride=(stride, stride),
-        padding=((pad, pad), (pad, pad)),
-        groups=x_shape[1] // w_shape[1],
-    )
-
-
 # The sizes allow whole vectors and leave a ragged last tile. Where a kernel has a ring of stages,
 # the depth goes more than once around it.
-CLASSES = (
-    _layer("dense", (2, 40, 10, 16), (136, 40, 3, 3), pad=1),
-    _layer("pointwise", (2, 264, 9, 16), (136, 264, 1, 1)),
-    _layer("deep", (1, 512, 4, 6), (40, 512, 3, 3), pad=1),
-    _layer("depthwise", (2, 40, 10, 24), (40, 1, 3, 3), pad=1),
-    _layer("depthwise-strided", (2, 24, 18, 16), (24, 1, 5, 5), stride=2, pad=2),
-    _layer("depthwise-large", (2, 8, 18, 24), (8, 1, 13, 13), pad=6),
-    _layer("depthwise-small-planes", (9, 16, 7, 7), (16, 1, 7, 7), pad=3),
-    _layer("image", (1, 1, 70, 136), (1, 1, 7, 7), pad=3),
-    _layer("groups-of-2", (2, 24, 10, 16), (24, 2, 3, 3), pad=1),
-    _layer("groups-of-4", (2, 40, 10, 16), (40, 4, 3, 3), pad=1),
-    _layer("groups-of-8", (2, 40, 18, 16), (40, 8, 3, 3), stride=2, pad=1),
-    _layer("groups-of-16", (2, 48, 10, 16), (48, 16, 3, 3), pad=1),
-    _layer("groups-of-32", (2, 64, 7, 8), (64, 32, 3, 3), pad=1),
-    _layer("stem", (2, 3, 20, 32), (40, 3, 7, 7), stride=2, pad=3),
-    _layer("stem-wide", (2, 3, 12, 24), (64, 3, 3, 3), pad=1),
-    _layer("few-outputs", (2, 24, 10, 24), (3, 24, 3, 3), pad=1),
-    _layer("embedding", (2, 3, 24, 64), (40, 3, 8, 8), stride=8),
+CLASSES = in_set(
+    "classes",
+    "classes",
+    [
+        layer("dense", (2, 40, 10, 16), (136, 40, 3, 3), padding=1),
+        layer("pointwise", (2, 264, 9, 16), (136, 264, 1, 1)),
+        layer("deep", (1, 512, 4, 6), (40, 512, 3, 3), padding=1),
+        layer("depthwise", (2, 40, 10, 24), (40, 1, 3, 3), padding=1),
+        layer("depthwise-strided", (2, 24, 18, 16), (24, 1, 5, 5), stride=2, padding=2),
+        layer("depthwise-large", (2, 8, 18, 24), (8, 1, 13, 13), padding=6),
+        layer("depthwise-small-planes", (9, 16, 7, 7), (16, 1, 7, 7), padding=3),
+        layer("image", (1, 1, 70, 136), (1, 1, 7, 7), padding=3),
+        layer("groups-of-2", (2, 24, 10, 16), (24, 2, 3, 3), padding=1),
+        layer("groups-of-4", (2, 40, 10, 16), (40, 4, 3, 3), padding=1),
+        layer("groups-of-8", (2, 40, 18, 16), (40, 8, 3, 3), stride=2, padding=1),
+        layer("groups-of-16", (2, 48, 10, 16), (48, 16, 3, 3), padding=1),
+        layer("groups-of-32", (2, 64, 7, 8), (64, 32, 3, 3), padding=1),
+        layer("stem", (2, 3, 20, 32), (40, 3, 7, 7), stride=2, padding=3),
+        layer("stem-wide", (2, 3, 12, 24), (64, 3, 3, 3), padding=1),
+        layer("few-outputs", (2, 24, 10, 24), (3, 24, 3, 3), padding=1),
+        layer("embedding", (2, 3, 24, 64), (40, 3, 8, 8), stride=8),
+    ],
 )
 
 
@@ -56,8 +44,5 @@ def class_cases() -> Iterator[Case]:
             case,
             name=f"{case.name}-{mode if is_padded else 'fused'}",
             padding_mode=mode if is_padded else "zeros",
-            has_bias=True,
-            has_residual=True,
-            activation="relu",
-            sm_count=FEW_SMS,
+            **FUSED,
         )

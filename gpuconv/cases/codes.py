@@ -4,9 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from gpuconv.cases.building import FEW_SMS, in_set, layer
 from gpuconv.cases.case import Case, Codes
-from gpuconv.cases.classes import FEW_SMS
-from gpuconv.cases.operations import in_set, layer
 
 # Between them: the four pairings, the three results, and every place that a parameter may be in.
 USUAL = Codes("uint8", "int8", "uint8", x_zero="host", w_zero="0", scales="channels")

@@ -1,13 +1,12 @@
 """Cases for everything but a real `conv2d`: the other operations, 1-D, 3-D and complex numbers."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from gpuconv.cases.building import FUSED, in_set, layer
 from gpuconv.cases.case import Case
-from gpuconv.cases.classes import CLASSES, FEW_SMS
-from gpuconv.checks import Shape
-from gpuconv.options import Padding, PerAxis, parse_options
+from gpuconv.cases.classes import CLASSES
 
 # The layers whose gradients are cases: every class, with and without a stride.
 DIFFERENTIATED = (
@@ -15,29 +14,6 @@ DIFFERENTIATED = (
     *("mobilenetv2/4", "mobilenetv2/7", "convnext/3", "largekernel/2", "resnext50/2", "regnety/1"),
     *("imaging/2", "volumes/3", "volumes/9", "signals/0", "signals/5"),
 )
-
-_FUSED: dict[str, Any] = {
-    "has_bias": True,
-    "has_residual": True,
-    "activation": "relu",
-    "sm_count": FEW_SMS,
-}
-
-
-def layer(
-    name: str,
-    x_shape: Shape,
-    w_shape: Shape,
-    stride: PerAxis = 1,
-    padding: Padding = 0,
-    dilation: PerAxis = 1,
-    **fields: Any,
-) -> Case:
-    """In any rank. The groups follow from the shapes."""
-    options = parse_options(stride, padding, dilation, rank=len(x_shape) - 2)
-    geometry = options.stride, options.padding, options.dilation
-    groups = x_shape[1] // w_shape[1] if w_shape[1] else 1
-    return Case(name, fields.pop("kind", ""), x_shape, w_shape, *geometry, groups, **fields)
 
 
 def gradients(set_name: str, operation: str, layers: Mapping[str, Case]) -> Iterator[Case]:
@@ -52,10 +28,6 @@ def _each(case: Case, *operations: str, **fields: Any) -> list[Case]:
         replace(case, name=case.name + suffix.replace("_", "-"), operation=operation, **fields)
         for operation, suffix in suffixes.items()
     ]
-
-
-def in_set(set_name: str, kind: str, cases: Sequence[Case]) -> tuple[Case, ...]:
-    return tuple(replace(case, name=f"{set_name}/{case.name}", kind=kind) for case in cases)
 
 
 def _class(name: str, own_name: str = "", **fields: Any) -> Case:
@@ -84,15 +56,15 @@ OPERATION_CLASSES = in_set(
         *_each(_STRIDED, *_GRADIENTS),
         *_each(replace(_STRIDED, name="reflect"), *_GRADIENTS, padding_mode="reflect"),
         *_each(_class("depthwise", "circular"), *_GRADIENTS, padding_mode="circular"),
-        *_each(_STRIDED, "transpose", **_FUSED),
+        *_each(_STRIDED, "transpose", **FUSED),
         *_each(layer("doubling", (2, 40, 8, 16), (72, 40, 2, 2), 2), "transpose"),
-        *_each(_STRIDED, "per_sample", **_FUSED),
+        *_each(_STRIDED, "per_sample", **FUSED),
         *_each(_class("depthwise"), "per_sample"),
         *_each(_SIGNAL, "forward", "transpose", *_GRADIENTS),
         *_each(_CAUSAL, "forward", "per_sample"),
         *_each(_VOLUME, "forward", "transpose", *_GRADIENTS),
         *_each(_DEPTHWISE_VOLUME, "forward", "per_sample"),
-        layer("stem-volume", (1, 3, 4, 10, 16), (40, 3, 3, 5, 5), (1, 2, 2), (1, 2, 2), **_FUSED),
+        layer("stem-volume", (1, 3, 4, 10, 16), (40, 3, 3, 5, 5), (1, 2, 2), (1, 2, 2), **FUSED),
         *_each(replace(_STRIDED, name="complex"), "forward", *_GRADIENTS, dtype="complex64"),
         _class("image", "complex-image", dtype="complex64"),
     ],

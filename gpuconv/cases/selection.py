@@ -55,13 +55,16 @@ def even_splits(
     return [_expression_of(cases[start:stop]) for start, stop in itertools.pairwise(starts)]
 
 
-def shard_of(expression: str, shard: str) -> str:
-    """The expression that `--shard i/n` leaves of `expression`."""
+def shard_of(expression: str, shard: str | None) -> str:
+    """The expression that `--shard i/n` leaves of `--cases`. Neither may leave nothing."""
+    if not (size := len(select(expression))):
+        raise ValueError(f"--cases {expression!r} selects no case")
+    if shard is None:
+        return expression
     match = re.fullmatch(r"([0-9]+)/([0-9]+)", shard)
     index, count = map(int, match.groups()) if match else (0, 0)
     if not 1 <= index <= count:
         raise ValueError(f"--shard must be i/n with i from 1 to n, such as 1/4; got {shard!r}")
-    size = len(select(expression))
     if index > size:
         raise ValueError(f"--shard {shard} is empty: the selection has only {size} cases")
     return even_splits(expression, min(count, size))[index - 1]

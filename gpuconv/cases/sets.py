@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from importlib import resources
 from typing import Any
 
+from gpuconv.cases.building import in_set, layer
 from gpuconv.cases.case import Case
 from gpuconv.cases.classes import class_cases
 from gpuconv.cases.codes import (
@@ -22,19 +23,20 @@ from gpuconv.cases.operations import (
     OPERATION_HAZARDS,
     OPERATION_HUGE,
     gradients,
-    layer,
 )
 from gpuconv.options import parse_options
 
-_SAME = ((1, 1), (1, 1))
-
 # Each passes 2^31 elements, and so 2^32 bytes in every dtype. Samples are tiny wherever an operand
 # may be repacked, so that the last few blocks of each launch cover a whole one.
-_HUGE = (
-    Case("huge/input", "huge", (2**19 + 3, 64, 8, 8), (8, 64, 3, 3), padding=_SAME),
-    Case("huge/output", "huge", (2**19 + 3, 8, 8, 8), (64, 8, 3, 3), padding=_SAME),
-    Case("huge/groups", "huge", (2**21 + 3, 16, 8, 8), (16, 8, 3, 3), padding=_SAME, groups=2),
-    Case("huge/image", "huge", (1, 1, 46_400, 46_400), (1, 1, 3, 3), padding=_SAME),
+_HUGE = in_set(
+    "huge",
+    "huge",
+    [
+        layer("input", (2**19 + 3, 64, 8, 8), (8, 64, 3, 3), padding=1),
+        layer("output", (2**19 + 3, 8, 8, 8), (64, 8, 3, 3), padding=1),
+        layer("groups", (2**21 + 3, 16, 8, 8), (16, 8, 3, 3), padding=1),
+        layer("image", (1, 1, 46_400, 46_400), (1, 1, 3, 3), padding=1),
+    ],
 )
 
 

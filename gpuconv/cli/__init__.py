@@ -1,17 +1,30 @@
 """The `gpuconv` command."""
 
+from typing import Annotated
+
 import typer
 
 from gpuconv.cli.plan import plan
 from gpuconv.cli.tune import tune
 from gpuconv.cli.validate import validate
 from gpuconv.info import report
+from gpuconv.version import __version__
 
-app = typer.Typer(
-    help="Convolution for CuPy arrays on hand-written CUDA kernels.",
-    no_args_is_help=True,
-    add_completion=False,
-)
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+def _show_version(is_wanted: bool) -> None:
+    if is_wanted:
+        typer.echo(f"gpuconv {__version__}")
+        raise typer.Exit
+
+
+_VERSION = typer.Option("--version", callback=_show_version, help="Show the release and exit.")
+
+
+@app.callback()
+def main(version: Annotated[bool, _VERSION] = False) -> None:
+    """Convolution for CuPy arrays on hand-written CUDA kernels."""
 
 
 @app.command()

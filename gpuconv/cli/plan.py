@@ -8,15 +8,17 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from gpuconv.calls import describe_call
+from gpuconv.cli.exits import BAD_USAGE, stop
 from gpuconv.families import FAMILIES
-from gpuconv.options import GRADIENTS, OPERATIONS, PADDING_MODES, Padding, PerAxis, check_choice
+from gpuconv.options import GRADIENTS, PADDING_MODES, Padding, PerAxis, check_choice
 from gpuconv.planner import choose_plan, list_plans
 from gpuconv.problem import Problem
 from gpuconv.quantization import SCALES
 from gpuconv.ranks import NAMES, QUANTIZED_NAMES, rank_of
 from gpuconv.target import DEFAULT_ARCH, Target
+from gpuconv.validation.request import ALL_OPERATIONS
 
-_OPERATIONS = (*OPERATIONS, *QUANTIZED_NAMES)
+_OPERATION = f"One of {', '.join(ALL_OPERATIONS)}."
 _DTYPE = "A float or a complex type. If quantised, int8 or uint8, or one for each of x,w."
 _ZERO_POINTS = "If quantised, those of x,w. A plan depends only on which are 0."
 
@@ -24,7 +26,7 @@ _ZERO_POINTS = "If quantised, those of x,w. A plan depends only on which are 0."
 def plan(
     x: Annotated[str, typer.Argument(help="The input's shape, such as 32x64x56x56.")],
     w: Annotated[str, typer.Argument(help="The filter's shape, which also gives the rank.")],
-    operation: Annotated[str, typer.Option(help=f"One of {', '.join(_OPERATIONS)}.")] = "forward",
+    operation: Annotated[str, typer.Option(help=_OPERATION)] = "forward",
     dtype: Annotated[str, typer.Option(help=_DTYPE)] = "float32",
     zero_points: Annotated[str, typer.Option(help=_ZERO_POINTS)] = "0,0",
     stride: Annotated[str, typer.Option(help="2, or 2,1 by axis.")] = "1",
@@ -33,7 +35,7 @@ def plan(
     ] = "0",
     dilation: Annotated[str, typer.Option(help="2, or 2,1 by axis.")] = "1",
     output_padding: Annotated[str, typer.Option(help="Of a transposed convolution.")] = "0",
-    groups: int = 1,
+    groups: Annotated[int, typer.Option(help="As in conv2d.")] = 1,
     padding_mode: Annotated[
         str, typer.Option(help=f"One of {', '.join(PADDING_MODES)}.")
     ] = "zeros",
@@ -54,7 +56,7 @@ def plan(
         problem, target = _describe(
             *shapes,
             **_dtypes_and_parameters(operation, dtype, zero_points),
-            operation=check_choice("operation", operation, _OPERATIONS),
+            operation=check_choice("operation", operation, ALL_OPERATIONS),
             rank=rank,
             arch=arch,
             stride=_per_axis("stride", stride),
@@ -68,8 +70,7 @@ def plan(
         )
         typer.echo(choose_plan(problem, target, algorithm))
     except (TypeError, ValueError) as error:
-        typer.echo(f"error: {error}", err=True)
-        raise typer.Exit(2) from None
+        stop(error, BAD_USAGE)
 
     if candidates:
         table = Table(
@@ -114,11 +115,9 @@ def _dtypes_and_parameters(operation: str, dtype: str, zero_points: str) -> dict
 
 def _describe(*shapes: Any, operation: str, **options: Any) -> tuple[Problem, Target]:
     """A gradient's grad_y has the shape of the convolution's result."""
-    if operation == "transpose" and options["padding_mode"] != "zeros":
-        raise ValueError(f"transpose takes no --padding-mode; got {options['padding_mode']!r}")
     if operation != "transpose" and options["output_padding"]:
         raise ValueError(f"--output-padding needs --operation transpose; got {operation!r}")
-    if operation in QUANTIZED_NAMES and options["padding_mode"] != "zeros":
+    if operation in ("transpose", *QUANTIZED_NAMES) and options["padding_mode"] != "zeros":
         raise ValueError(f"{operation} takes no --padding-mode; got {options['padding_mode']!r}")
     if operation in GRADIENTS:
         forward, _ = describe_call(*shapes, **options)

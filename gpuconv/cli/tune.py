@@ -2,26 +2,30 @@
 
 import warnings
 from dataclasses import replace
-from typing import Annotated, NoReturn
+from typing import Annotated
 
 import typer
 
 from gpuconv import convolutions, quantized, runtime
 from gpuconv.cases import Case, select
 from gpuconv.cases.selection import shard_of
-from gpuconv.dtypes import parse_dtype
+from gpuconv.cli.exits import BAD_USAGE, FAILED, stop
+from gpuconv.dtypes import COMPLEXES, parse_dtype
 from gpuconv.options import PADDING_MODES, parse_options
 from gpuconv.runtime import tuning_store
+from gpuconv.runtime.record_file import StoreError
 from gpuconv.tuning.results import Tuning
 from gpuconv.tuning.tune import NoWinnerError
 from gpuconv.tuning.tune import tune as tune_call
 from gpuconv.validation.layouts import Arrangement
-from gpuconv.validation.sampling import random_operands
+from gpuconv.validation.operands import random_operands
 
 
 def tune(
     cases: Annotated[str, typer.Option(help="Which, such as resnet50 or resnet50[:4]+vgg16.")],
-    shard: Annotated[str, typer.Option(help="i/n: the i-th of n even parts, from 1.")] = "1/1",
+    shard: Annotated[
+        str | None, typer.Option(help="i/n: the i-th of n even parts, from 1.")
+    ] = None,
     dtype: Annotated[
         str | None,
         typer.Option(
@@ -44,18 +48,23 @@ def tune(
         if padding_mode is not None:
             chosen = [_with_mode(case, padding_mode) for case in chosen]
     except (TypeError, ValueError) as error:
-        _stop(str(error), status=2)
+        stop(error, BAD_USAGE)
     if reason := runtime.unavailable_reason():
-        _stop(f"tuning needs a GPU, since nothing else gives times: {reason}")
+        stop(f"tuning needs a GPU, since nothing else gives times: {reason}", FAILED)
+    try:
+        store_path = tuning_store.FILE.location()
+    except StoreError as error:
+        stop(error, FAILED)
 
     failures = 0
     for position, case in enumerate(chosen, 1):
         typer.echo(f"[{position}/{len(chosen)}] {case.name}: ", nl=False)
-        usual = case.dtype if case.dtype in ("complex64", "complex128") else "float32"
+        usual = str(case.dtype) if case.dtype in COMPLEXES else "float32"
         failures += not _tune_case(case, dtype or usual, layout, precision)
     if failures:
-        _stop(f"{failures} of {len(chosen)} cases had a wrong candidate or did not fit the GPU")
-    typer.echo(f"The winners are in {tuning_store.location()}")
+        share = f"{failures} of {len(chosen)} cases"
+        stop(f"{share} had a wrong candidate or did not fit the GPU", FAILED)
+    typer.echo(f"The winners are in {store_path}")
 
 
 def _with_mode(case: Case, padding_mode: str) -> Case:
@@ -89,7 +98,7 @@ def _tune_case(case: Case, dtype: str, layout: str, precision: str) -> bool:
     for complaint in complaints:
         typer.echo(f"warning: {complaint.message}", err=True)
     if not tuning.stored:
-        _stop("the winners cannot be stored, so tuning the rest would be in vain")
+        stop("the winners cannot be stored, so tuning the rest would be in vain", FAILED)
     return not any(trial.fault for trial in tuning.trials)
 
 
@@ -100,8 +109,3 @@ def _summary(tuning: Tuning) -> str:
         return f"{line}, and is the default"
     outcome = "is wrong" if default.fault else f"takes {default.measured_us:.1f} us"
     return f"{line}; the default, {default.candidate}, {outcome}"
-
-
-def _stop(message: str, status: int = 1) -> NoReturn:
-    typer.echo(f"error: {message}", err=True)
-    raise typer.Exit(status)

@@ -1,7 +1,6 @@
 """`gpuconv validate`."""
 
 import contextlib
-import importlib.metadata
 import platform
 import shlex
 import signal
@@ -15,6 +14,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from gpuconv.cli.exits import BAD_USAGE, FAILED, INTERRUPTED, stop
 from gpuconv.compiler import nvrtc, source_digest
 from gpuconv.errors import SetupError
 from gpuconv.families import FAMILIES
@@ -24,8 +24,7 @@ from gpuconv.validation.gatekeeper import Gatekeeper
 from gpuconv.validation.report import Report
 from gpuconv.validation.request import ALL_DTYPES, ALL_OPERATIONS, Request
 from gpuconv.validation.runner import EMULATOR_TIMEOUT_S, GPU_TIMEOUT_S, Runner
-
-PASSED, FAILED, BAD_USAGE, INTERRUPTED = 0, 1, 2, 130
+from gpuconv.version import __version__
 
 _CASES = "Such as resnet50[0:4]+hazards, in every dtype and layout. By default, a short run."
 _OPERATION = f"Only these of {', '.join(ALL_OPERATIONS)}."
@@ -59,15 +58,18 @@ def validate(
     report = Report(
         command=shlex.join(["gpuconv", *sys.argv[1:]]),
         started=datetime.now(UTC).isoformat(timespec="seconds"),
-        versions=_versions(),
+        versions={
+            "gpuconv": __version__,
+            "python": platform.python_version(),
+            "kernels": source_digest(),
+        },
     )
     display = Display(report)
     try:
         files = ReportFiles(report, json, junit)
         files.save()  # no report of an earlier run may outlive this one's start
     except ValueError as error:
-        typer.echo(f"error: {error}", err=True)
-        raise typer.Exit(BAD_USAGE) from None
+        stop(error, BAD_USAGE)
 
     try:
         request = Request(
@@ -89,13 +91,16 @@ def validate(
         )
         with _termination_as_interrupt(), display, Runner(request, jobs) as runner:
             _run(request, runner, report, display, files)
-        status = PASSED if report.passed else FAILED
+        status = 0 if report.passed else FAILED
     except (ValueError, SetupError) as error:
         report.error, status = str(error), FAILED if isinstance(error, SetupError) else BAD_USAGE
     except KeyboardInterrupt:
         report.error, status = "the run was interrupted", INTERRUPTED
     finally:
-        files.save()
+        try:
+            files.save()
+        except ValueError as error:
+            report.error, status = str(error), FAILED
     if report.error:
         typer.echo(f"error: {report.error}", err=True)
     if report.planned:
@@ -131,13 +136,6 @@ def _run(
 def _split(given: Filter) -> list[str]:
     """A filter may be repeated, or list its choices with commas."""
     return [choice.strip() for each in given or () for choice in each.split(",")]
-
-
-def _versions() -> dict[str, str]:
-    versions = {"python": platform.python_version(), "kernels": source_digest()}
-    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-        versions["gpuconv"] = importlib.metadata.version("gpuconv")
-    return versions
 
 
 @contextlib.contextmanager

@@ -1,7 +1,7 @@
 """A user's file of records, shared by processes, GPUs and releases.
 
-A record that this process has no use for, or a field that it does not know, is written back as it
-was found.
+A record that this process cannot read or has no use for, and a field that it does not know, is
+written back as it was found.
 """
 
 import json
@@ -13,6 +13,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
+
+from gpuconv.files import can_write_in, is_special, replace_file
 
 Record: TypeAlias = dict[str, Any]
 
@@ -36,6 +38,8 @@ class RecordFile:
     def location(self) -> Path:
         """Among the user's data: unlike a compiled kernel, a record is not remade by itself."""
         if chosen := os.environ.get(self.setting):
+            if is_special(Path(chosen)):
+                raise StoreError(f"{self.setting} must name a regular file; got {chosen}")
             return Path(chosen)
         data_home = Path(os.environ.get("XDG_DATA_HOME", ""))
         if not data_home.is_absolute():  # the XDG specification says to ignore a relative path
@@ -48,16 +52,16 @@ class RecordFile:
 
     def records(self) -> list[Record]:
         """All of them, for every GPU and kernel source."""
-        return list(self._read(self.location())["records"])
+        return list(filter(self._is_record, self._read(self.location())["records"]))
 
     def usable_records(self) -> list[Record]:
         """A bad store gives none, and warns."""
         try:
-            path = self.location()
-        except StoreError:
+            self.location()
+        except StoreError:  # there is no store, and so nothing to miss
             return []
         try:
-            return list(self._read(path)["records"])
+            return self.records()
         except StoreError as error:
             message = f"{self.topic} results are ignored: {error}"
             warnings.warn(message, RuntimeWarning, stacklevel=1)
@@ -71,15 +75,17 @@ class RecordFile:
 
     def update(self, key: Mapping[str, str], change: Callable[[Record | None], Record]) -> Record:
         """Replace the record with that identity by what `change` makes of it, or of None."""
-        path = Path(os.path.realpath(self.location()))  # a link to the store stays a link
+        path = Path(os.path.realpath(self.location()))  # every link to it takes the same lock
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with _locked(path):
                 content = self._read_or_set_aside(path)
-                matching = [each for each in content["records"] if key.items() <= each.items()]
+                readable = filter(self._is_record, content["records"])
+                matching = [each for each in readable if key.items() <= each.items()]
                 others = [each for each in content["records"] if each not in matching]
                 record = {**key, **change(matching[-1] if matching else None)}
-                _write(path, content | {"records": [*others, record]})
+                text = json.dumps(content | {"records": [*others, record]}, indent=1)
+                replace_file(path, f"{text}\n".encode())
         except OSError as error:
             raise StoreError(
                 f"{path} cannot be written ({error.strerror}). "
@@ -88,10 +94,12 @@ class RecordFile:
         return record
 
     def _read(self, path: Path) -> dict[str, Any]:
+        new = {"version": self.version, "records": []}
         try:
-            content = json.loads(path.read_bytes())
+            text = path.read_bytes()
+            content = json.loads(text) if text else new  # as `mktemp` leaves it
         except (FileNotFoundError, NotADirectoryError):
-            return {"version": self.version, "records": []}
+            return new
         except OSError as error:
             raise StoreError(f"{path} cannot be read ({error.strerror})") from error
         except (ValueError, RecursionError) as error:
@@ -105,8 +113,6 @@ class RecordFile:
             )
         if version != self.version or not isinstance(content.get("records"), list):
             raise _DamageError(f"{path} is damaged: it lacks its version or its list of records")
-        if not all(map(self._is_record, content["records"])):
-            raise _DamageError(f"{path} is damaged: a record is incomplete")
         return dict(content)
 
     def _is_record(self, record: object) -> bool:
@@ -124,28 +130,6 @@ class RecordFile:
             aside = path.rename(f"{path}.damaged-{uuid.uuid4().hex[:8]}")
             warnings.warn(f"{error}. It is now {aside.name}", RuntimeWarning, stacklevel=1)
             return self._read(path)
-
-
-def can_write_in(folder: Path) -> bool:
-    # The folder is made on first use, so what counts is the nearest one that exists.
-    paths = (folder, *folder.absolute().parents)
-    nearest = next(path for path in paths if os.access(path, os.F_OK))
-    return nearest.is_dir() and os.access(nearest, os.W_OK)
-
-
-def _write(path: Path, content: dict[str, Any]) -> None:
-    """By one rename, so that a reader needs no lock and a crash leaves the old file."""
-    draft = Path(f"{path}.draft")
-    try:
-        with draft.open("w", encoding="utf-8") as file:
-            file.write(json.dumps(content, indent=1) + "\n")
-            file.flush()
-            os.fsync(file.fileno())
-        if path.exists():
-            draft.chmod(path.stat().st_mode)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 @contextmanager

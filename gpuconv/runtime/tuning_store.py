@@ -1,20 +1,16 @@
 """The file of tuning results. docs/tuning.md gives its format, which users rely on."""
 
 from gpuconv.compiler import source_digest
-from gpuconv.runtime.record_file import RecordFile, StoreError
+from gpuconv.runtime.record_file import RecordFile
 from gpuconv.target import Target, Winner
 
-__all__ = ["FILE", "SETTING", "StoreError", "location", "records", "save", "winners_for"]
-
-SETTING = "GPUCONV_TUNING_FILE"
 FILE = RecordFile(
     topic="tuning",
-    setting=SETTING,
+    setting="GPUCONV_TUNING_FILE",
     version=1,
     identity=("gpu", "source", "problem"),
     is_complete=lambda record: isinstance(record.get("candidate"), str),
 )
-location, records = FILE.location, FILE.records
 
 
 def winners_for(target: Target) -> frozenset[Winner]:

@@ -18,6 +18,7 @@ from gpuconv.planner import default_plan, tuning_key
 from gpuconv.quantization import PARAMETERS, split_parameters
 from gpuconv.ranks import FUNCTION_NAMES, NAMES, QUANTIZED_NAMES
 from gpuconv.runtime import tuning_store
+from gpuconv.runtime.record_file import StoreError
 from gpuconv.target import Target, Winner
 from gpuconv.tuning.results import Tuning
 from gpuconv.tuning.rig import Rig
@@ -63,6 +64,9 @@ def tune(*arguments: Any, store: bool = True, **keywords: Any) -> Tuning:
     Warns:
         RuntimeWarning: A candidate is wrong, or the winner could not be written to the store.
     """
+    if not isinstance(store, bool | np.bool_):
+        where = tuning_store.FILE.setting
+        raise TypeError(f"store must be True or False, and {where} names the file; got {store!r}")
     options = _bind(arguments, keywords)
     algorithm = options.pop("algorithm", None)
     operands = {name: options.pop(name) for name in _OPERANDS if name in options}
@@ -94,7 +98,7 @@ def tune(*arguments: Any, store: bool = True, **keywords: Any) -> Tuning:
     complaint = f"wrong results on {target.model}, which is a bug in gpuconv, for {key}{faults}"
     if winner.measured_us is None:
         raise NoWinnerError(f"all candidates gave {complaint}")
-    stored = store and _keep(target, Winner(key, winner.candidate), winner.measured_us)
+    stored = bool(store) and _keep(target, Winner(key, winner.candidate), winner.measured_us)
     if faults:
         warnings.warn(f"some candidates gave {complaint}", RuntimeWarning, stacklevel=2)
     return Tuning(winner, default, tuple(trials), stored)
@@ -105,7 +109,7 @@ def _bind(arguments: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, An
     function: Any = convolutions.conv2d
     if arguments and callable(arguments[0]):
         function, *arguments = arguments
-    if function not in _FUNCTIONS:
+    if not (inspect.isfunction(function) and function in _FUNCTIONS):
         raise TypeError(f"tune takes one of gpuconv's convolutions, or arrays; got {function!r}")
     try:
         bound = inspect.signature(function).bind(*arguments, **keywords)
@@ -129,7 +133,7 @@ def _keep(target: Target, winner: Winner, median_us: float) -> bool:
     runtime.use_winner(target, winner)
     try:
         tuning_store.save(target, winner, median_us)
-    except tuning_store.StoreError as error:
+    except StoreError as error:
         message = f"the winner holds for this process only: {error}"
         warnings.warn(message, RuntimeWarning, stacklevel=3)
         return False

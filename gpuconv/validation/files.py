@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from gpuconv.files import replace_file
 from gpuconv.validation.junit import to_junit
 from gpuconv.validation.report import Report
 
@@ -31,18 +32,8 @@ class ReportFiles:
         self._report.seconds = round(now_s - self._started_s, 3)
         for path, render in self._formats.items():
             try:
-                _replace(path, render(self._report))
+                replace_file(path, render(self._report).encode())
             except OSError as error:
-                raise ValueError(f"the report cannot be written to {path}: {error}") from error
+                message = f"the report cannot be written to {path}: {error.strerror}"
+                raise ValueError(message) from error
         self._due_s = now_s + max(LEAST_INTERVAL_S, (time.monotonic() - now_s) / MOST_SHARE_OF_TIME)
-
-
-def _replace(path: Path, text: str) -> None:
-    """By a rename, so that a run killed at any moment leaves a whole file."""
-    if path.exists() and not path.is_file():
-        raise OSError("it is not a regular file")
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.draft")
-    draft.write_text(text, encoding="utf-8")
-    draft.replace(path)

@@ -19,7 +19,7 @@ def to_junit(report: Report) -> str:
     suite.extend([_test_case(result) for result in report.results])
 
     # A run that was cut short, or checked nothing, must not look green.
-    if not report.is_complete or report.counts["not_run"] == report.planned:
+    if not report.is_complete or report.is_vacuous:
         done = len(report.results) - report.counts["not_run"]
         message = report.error or f"only {done} of {report.planned} checks have run"
         whole_run = SubElement(suite, "testcase", classname="gpuconv", name="the run is complete")

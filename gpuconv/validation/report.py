@@ -35,8 +35,8 @@ class Result:
     outputs_checked: int
     seconds: float
     reproduce: str
-    padding_mode: str = "zeros"
-    function: str = "conv2d"
+    padding_mode: str
+    function: str
 
     @property
     def is_failure(self) -> bool:
@@ -78,9 +78,15 @@ class Report:
         return self.error is None and 0 < self.planned == len(self.results)
 
     @property
+    def is_vacuous(self) -> bool:
+        """Whether it skipped every check that has a kernel. An empty result has none."""
+        skips = [result.status == "not_run" for result in self.results if result.kernels]
+        return bool(self.counts["not_run"]) and all(skips)
+
+    @property
     def passed(self) -> bool:
         has_failure = any(result.is_failure for result in self.results)
-        return self.is_complete and not has_failure and self.counts["passed"] > 0
+        return self.is_complete and not has_failure and not self.is_vacuous
 
     def to_json(self) -> str:
         summary = {"passed": self.passed, "complete": self.is_complete, "counts": self.counts}

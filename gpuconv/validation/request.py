@@ -109,11 +109,7 @@ class Request:
         return shlex.join(words)
 
     def _scenarios(self, default_cases: str = DEFAULT_CASES) -> list[Scenario]:
-        expression = default_cases if self.cases is None else self.cases
-        if not select(expression):
-            raise ValueError(f"--cases {expression!r} selects no case")
-        if self.shard is not None:
-            expression = shard_of(expression, self.shard)
+        expression = shard_of(default_cases if self.cases is None else self.cases, self.shard)
         cases = [
             case
             for case in select(expression)

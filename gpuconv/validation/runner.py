@@ -126,6 +126,9 @@ class Runner:
             refusal = None if is_prepared else child.ask(job.scenario, PREPARE_LIMIT_S)
             started_s = time.monotonic()
             verdict: Verdict = refusal or child.ask(plan, self._limit_s(plan))
+            if verdict.status == "not_run" and job.scenario.is_small:
+                name = job.scenario.case.name
+                raise SetupError(f"even {name}, which is small, cannot run: {verdict.message}")
             yield self._result(job.scenario, plan, verdict, time.monotonic() - started_s)
 
             self._hangs[plan.algorithm] += verdict.status == "hang"

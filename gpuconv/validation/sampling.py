@@ -26,9 +26,6 @@ from gpuconv.reference.sums import widen
 from gpuconv.reference.task import Layout, Task
 from gpuconv.validation.excerpts import Picks, excerpt, sample
 from gpuconv.validation.gather import as_array, download, gather
-from gpuconv.validation.operands import random_operands
-
-__all__ = ["Expected", "expect", "random_operands"]
 
 # The reference takes some tenths of a second at these sizes.
 WHOLE_TERMS = 2**25

@@ -16,12 +16,14 @@ from gpuconv.gate import as_validated
 from gpuconv.options import LAYOUTS
 from gpuconv.plan import OUTPUT, Plan, Pointer
 from gpuconv.planner import list_plans
+from gpuconv.problem import Problem
 from gpuconv.quantization import SCALES
 from gpuconv.target import Target
 from gpuconv.tensor import Tensor
 from gpuconv.validation.codes import CodeValues
 from gpuconv.validation.layouts import Arrangement
 from gpuconv.validation.operands import integers, normals
+from gpuconv.validation.sampling import is_small
 from gpuconv.validation.views import VIEWS, poisoned
 
 # Each dtype at precision="full", and after it at "fast" where that allows more.
@@ -77,6 +79,11 @@ class Scenario:
         return self.values == "integers" and self.activation not in ("silu", "gelu")
 
     @property
+    def is_small(self) -> bool:
+        """Whether every output is checked."""
+        return is_small(list(self.case.shapes.values()), self.case.flops // 2)
+
+    @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """Of every operand and of the output, with the channels first."""
         shapes = self.case.shapes
@@ -121,10 +128,13 @@ class Scenario:
         dense = Tensor.dense(Pointer(name), self.dtype_of(name), self.shapes[name], order)
         return dense.strides_bytes
 
+    def problem(self) -> Problem:
+        outlines = {name: self._outline(name) for name in self.shapes}
+        return describe_call(**self.as_arguments(outlines), **self.options)[0]
+
     def plans(self, target: Target, family: str | None = None) -> list[Plan]:
         """Every candidate of that family, or of every one that can compute it."""
-        outlines = {name: self._outline(name) for name in self.shapes}
-        problem, _ = describe_call(**self.as_arguments(outlines), **self.options)
+        problem = self.problem()
         planned_for = replace(as_validated(target), sm_count=self.case.sm_count or target.sm_count)
         try:
             plans = list_plans(problem, planned_for, family)

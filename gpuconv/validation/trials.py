@@ -15,7 +15,7 @@ from gpuconv.runtime import transfer
 from gpuconv.validation.excerpts import Picks
 from gpuconv.validation.gather import download
 from gpuconv.validation.operands import PERIOD, fill, guarded_array, has_intact_guards
-from gpuconv.validation.sampling import Expected, expect, is_small
+from gpuconv.validation.sampling import Expected, expect
 from gpuconv.validation.scenario import Scenario
 from gpuconv.validation.views import is_poison, poison, poison_bytes, untouched
 
@@ -44,7 +44,7 @@ class Trial(Protocol):
 def prepare(scenario: Scenario, on_gpu: bool) -> Trial:
     case = scenario.case
     is_plain = not (scenario.views or case.poison or 0 in case.y_shape)
-    if is_plain and not is_small(list(case.shapes.values()), case.flops // 2):
+    if is_plain and not scenario.is_small:
         if on_gpu:
             return ResidentTrial(scenario)
         if case.kind == "huge" and not scenario.is_shrunk:
@@ -162,7 +162,11 @@ class LastBlocksTrial:
 
 
 def _expect(scenario: Scenario, arrays: Mapping[str, Any], picks: Picks | None = None) -> Expected:
-    return expect(**arrays, **scenario.options, exactly=scenario.is_exact, picks=picks)
+    expected = expect(**arrays, **scenario.options, exactly=scenario.is_exact, picks=picks)
+    # Operands that had kept their poison would make NaN right, and an unwritten output with it.
+    if not scenario.case.poison and np.isnan(expected.values).any():
+        raise RuntimeError("the reference gives NaN, so the operands do not hold their values")
+    return expected
 
 
 def _finding(fault: str | None, expected: Expected) -> Finding:

@@ -11,8 +11,8 @@ from bench.jobs import Job, schedule
 from bench.results import OWN_FLOAT16, Status
 from bench.station import Station
 from gpuconv.cases import select
+from gpuconv.cases.building import layer
 from gpuconv.cases.codes import SUMS, USUAL, quantized
-from gpuconv.cases.operations import layer
 from gpuconv.families import FAMILIES, direct
 from tests.bench.reports import report, row, timed
 from tests.bench.steps import Steps

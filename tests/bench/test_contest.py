@@ -14,7 +14,7 @@ from bench.peers.pytorch import NativePeer
 from bench.results import Status
 from bench.station import Station
 from gpuconv.cases import Case
-from gpuconv.cases.operations import layer
+from gpuconv.cases.building import layer
 from gpuconv.nvml import Reading
 from gpuconv.options import OPERATIONS, PADDING_MODES
 from gpuconv.ranks import call_in

@@ -40,6 +40,13 @@ def test_the_catalogue_comes_first_row_for_row():
         assert [case.name.partition("/")[0], case.kind, *map(str, numbers)] == row
 
 
+def test_the_layers_never_change():
+    """Stored reports and benchmarks know them by name. A new layer goes into a new set."""
+    further = "volumes+signals+decoders+per-sample+mri+input-gradients+weight-gradients+quantized"
+    layers = [(c.name, c.function, c.shapes, c.options) for c in LAYERS + select(further)]
+    assert hashlib.sha256(repr(layers).encode()).hexdigest()[:16] == "b80075a908a9b3f9"
+
+
 def test_a_worked_layer():
     (stem,) = select("resnet50/0")
     assert stem.y_shape == (32, 64, 112, 112)

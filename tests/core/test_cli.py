@@ -1,4 +1,5 @@
 import pytest
+from typer.main import get_command
 from typer.testing import CliRunner
 
 import gpuconv
@@ -95,3 +96,23 @@ def test_info():
     result = run("info")
     assert result.exit_code == 0
     assert "NVRTC" in result.output
+
+
+def test_version():
+    result = run("--version")
+    assert (result.exit_code, result.output) == (0, f"gpuconv {gpuconv.__version__}\n")
+
+
+def test_no_released_option_is_lost():
+    released = {
+        "info": "",
+        "plan": "operation dtype zero-points stride padding dilation output-padding groups "
+        "padding-mode layout precision arch algorithm candidates",
+        "validate": "cases shard operation rank dtype layout values algorithm candidate best "
+        "every-tile arch require-gpu shrink timeout jobs json junit",
+        "tune": "cases shard dtype layout precision padding-mode",
+    }
+    commands = get_command(app).commands
+    for name, options in released.items():
+        present = {flag for parameter in commands[name].params for flag in parameter.opts}
+        assert {f"--{option}" for option in options.split()} <= present

@@ -7,7 +7,7 @@ import pytest
 
 import gpuconv
 from gpuconv import calls
-from gpuconv.cases.operations import layer
+from gpuconv.cases.building import layer
 from gpuconv.options import OPERATIONS
 from gpuconv.ranks import NAMES, call_in
 from gpuconv.validation.layouts import Arrangement

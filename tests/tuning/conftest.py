@@ -12,5 +12,5 @@ __all__ = ["machine", "pytest_generate_tests", "pytest_pyfunc_call", "standin"]
 def store(tmp_path, monkeypatch):
     """The path of an empty store, which this process uses."""
     path = tmp_path / "data" / "tuning.json"
-    monkeypatch.setenv(tuning_store.SETTING, str(path))
+    monkeypatch.setenv(tuning_store.FILE.setting, str(path))
     return path

@@ -21,7 +21,7 @@ def untuned(machine, store, times_us=None, families=("direct", "simt")):
     kept = {name: FAMILIES[name] for name in families}
     with ExitStack() as stack:
         stack.enter_context(mock.patch.dict(FAMILIES, kept, clear=True))
-        stack.enter_context(mock.patch.dict(os.environ, {tuning_store.SETTING: str(store)}))
+        stack.enter_context(mock.patch.dict(os.environ, {tuning_store.FILE.setting: str(store)}))
         stack.enter_context(machine.fresh_devices())
         if machine.state:
             stack.enter_context(

@@ -11,7 +11,7 @@ from gpuconv.cases import select
 from gpuconv.cli import app
 from gpuconv.runtime import tuning_store
 from gpuconv.tuning import rig
-from gpuconv.validation.sampling import random_operands
+from gpuconv.validation.operands import random_operands
 from tests.tuning.scene import DIRECT, LARGE_TILE, untuned, with_direct_launch
 
 pytestmark = pytest.mark.thorough  # tuning compiles every candidate
@@ -45,13 +45,13 @@ def test_a_case_of_another_operation_is_tuned(standin, store):
     with untuned(standin, store, families=["direct"]):
         result = run("op-hazards/rows-that-no-window-reaches-transpose", "--layout", "NHWC")
         assert result.exit_code == 0, result.output
-        assert len(tuning_store.records()) == 1
+        assert len(tuning_store.FILE.records()) == 1
 
 
 def test_a_wrong_candidate_fails_the_run_but_does_not_end_it(standin, store):
     with untuned(standin, store), with_direct_launch(block=(32, 1, 1)):
         result = run(CASES, "--layout", "NHWC")
-        assert len(tuning_store.records()) == 2
+        assert len(tuning_store.FILE.records()) == 2
     assert result.exit_code == 1
     assert result.output.count(f"\n  {DIRECT}: ") == 2
     assert "2 of 2 cases" in result.output
@@ -79,6 +79,7 @@ def test_a_store_that_cannot_be_written_ends_the_run(standin, store):
     ("arguments", "message"),
     [
         (["resnet51"], "resnet50"),
+        (["resnet50[:0]"], "selects no case"),
         ([CASES, "--shard", "3/2"], "--shard must be i/n"),
         ([CASES, "--shard", "3/3"], "has only 2 cases"),
         ([CASES, "--dtype", "int8"], "dtype"),

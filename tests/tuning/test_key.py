@@ -1,18 +1,25 @@
 """Which calls a record serves."""
 
+import json
 from dataclasses import fields, replace
+from pathlib import Path
 
 import numpy as np
 
 from gpuconv.axis import Axis
 from gpuconv.calls import describe_call
+from gpuconv.cases import select
 from gpuconv.options import PADDING_MODES
 from gpuconv.planner import choose_plan, default_plan, tuning_key
 from gpuconv.problem import Problem
 from gpuconv.target import Winner
 from gpuconv.tensor import Tensor
+from gpuconv.validation.scenario import Scenario
 
 X, W, Y = (2, 8, 5, 6), (8, 8, 1, 1), (2, 8, 5, 6)
+
+# Users' stores hold keys like these, which are given by case. Never edit them.
+KEYS_VERSION_1 = json.loads(Path(__file__).with_name("keys_version_1.json").read_text())
 
 
 def key(x=X, w=W, dtype="float32", **options):
@@ -57,6 +64,16 @@ def test_addresses_and_spellings_do_not():
     assert key() == key(padding_mode="reflect")  # there are no pads
     nhwc = aligned((2, 5, 6, 8))
     assert key(nhwc, layout="NHWC") == key(nhwc.transpose(0, 3, 1, 2))
+
+
+def key_of_case(name):
+    (case,) = select(name)
+    scenario = Scenario(case, case.dtype or "float16", "NHWC", "integers")
+    return tuning_key(scenario.problem())
+
+
+def test_each_kind_of_call_keeps_the_key_of_version_1():
+    assert {name: key_of_case(name) for name in KEYS_VERSION_1} == KEYS_VERSION_1
 
 
 def test_a_new_field_must_be_added_to_the_key():

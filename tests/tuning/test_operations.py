@@ -8,12 +8,12 @@ import pytest
 
 import gpuconv
 from gpuconv import calls
+from gpuconv.cases.building import layer
 from gpuconv.cases.codes import SUMS, USUAL, quantized
-from gpuconv.cases.operations import layer
 from gpuconv.options import OPERATIONS
 from gpuconv.reference import quantized as reference_quantized
 from gpuconv.validation.layouts import Arrangement
-from gpuconv.validation.sampling import random_operands
+from gpuconv.validation.operands import random_operands
 from tests.tuning.scene import operands, untuned
 
 
@@ -43,6 +43,8 @@ def test_a_wrong_function_or_argument_is_named():
         gpuconv.tune(gpuconv.conv2d_grad_input, x.shape, w)
     with pytest.raises(TypeError, match=r"arguments of conv2d: .*'output_padding'"):
         gpuconv.tune(x, w, output_padding=1)
+    with pytest.raises(TypeError, match="store must be True or False"):
+        gpuconv.tune(x, w, store="mine.json")
 
 
 @pytest.mark.parametrize("codes", [USUAL, SUMS], ids=["quantized", "integer"])

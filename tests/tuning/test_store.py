@@ -15,8 +15,9 @@ from gpuconv import compiler, info
 from gpuconv.calls import describe_call
 from gpuconv.compiler import disk_cache
 from gpuconv.planner import choose_plan
-from gpuconv.runtime import tuning_store
-from gpuconv.runtime.tuning_store import StoreError, records, save, winners_for
+from gpuconv.runtime import tuning_store, validation_store
+from gpuconv.runtime.record_file import StoreError
+from gpuconv.runtime.tuning_store import FILE, save, winners_for
 from gpuconv.target import Winner, typical_target
 
 H100 = typical_target("sm_90")
@@ -73,15 +74,13 @@ def test_the_source_digest_follows_every_file(tmp_path, monkeypatch, changed):
 @pytest.mark.parametrize(
     "content",
     [
-        b"",
         b"\xff\x00\xfe",
         VERSION_1.read_bytes()[:300],
         b"[]",
         b'{"version": "1", "records": []}',
         b'{"version": 1, "records": {}}',
-        b'{"version": 1, "records": [{"gpu": "some"}]}',
     ],
-    ids=["empty", "binary", "cut", "list", "version", "records", "record"],
+    ids=["binary", "cut", "list", "version", "records"],
 )
 def test_a_damaged_file_is_ignored_and_later_set_aside(store, content):
     put(store, content)
@@ -92,6 +91,40 @@ def test_a_damaged_file_is_ignored_and_later_set_aside(store, content):
         save(H100, WINNER, 1.0)
     assert winners_for(H100) == {WINNER}
     assert [path.read_bytes() for path in store.parent.glob("*.damaged-*")] == [content]
+
+
+def test_a_record_that_cannot_be_read_is_kept_and_costs_no_other(store):
+    save(H100, WINNER, 1.0)
+    (sound,) = FILE.records()
+    unreadable = [None, {"gpu": "some"}, sound | {"candidate": 7}]
+    store.write_text(json.dumps({"version": 1, "records": [sound, *unreadable]}))
+    assert winners_for(H100) == {WINNER}
+    save(H100, WINNER, 2.0)
+    assert json.loads(store.read_text())["records"] == [*unreadable, sound | {"median_us": 2.0}]
+
+
+def test_both_stores_may_be_one_file(store, monkeypatch):
+    monkeypatch.setenv(validation_store.FILE.setting, str(store))
+    save(H100, WINNER, 1.0)
+    validation_store.credit(H100, "wgmma", (), is_qualified=True)
+    assert (winners_for(H100), validation_store.validated_for(H100)) == ({WINNER}, {"wgmma"})
+
+
+def test_an_empty_file_is_a_new_store(store):
+    put(store, b"")
+    assert not winners_for(H100)
+    save(H100, WINNER, 1.0)
+    assert winners_for(H100) == {WINNER}
+
+
+@pytest.mark.parametrize("make", [os.mkfifo, os.mkdir])
+def test_what_is_no_regular_file_is_neither_opened_nor_moved(store, make):
+    store.parent.mkdir()
+    make(store)
+    assert not winners_for(H100)
+    with pytest.raises(StoreError, match="GPUCONV_TUNING_FILE must name a regular file"):
+        save(H100, WINNER, 1.0)
+    assert (list(store.parent.iterdir()), store.is_file()) == ([store], False)
 
 
 def test_a_newer_file_is_left_alone(store):
@@ -137,7 +170,7 @@ def test_processes_lose_none_of_each_others_records(store, pytestconfig):
     for writer in writers:  # all are ready, and start together
         writer.stdin.close()
     while any(writer.poll() is None for writer in writers):
-        records()  # raises if it ever meets half a file
+        FILE.records()  # raises if it ever meets half a file
     for writer in writers:
         writer.stdout.close()
     assert [writer.returncode for writer in writers] == [0, 0, 0]
@@ -145,17 +178,17 @@ def test_processes_lose_none_of_each_others_records(store, pytestconfig):
 
 
 def test_the_store_lies_outside_the_kernel_cache(tmp_path, monkeypatch):
-    for name in (tuning_store.SETTING, "XDG_DATA_HOME", "XDG_CACHE_HOME", "GPUCONV_CACHE_DIR"):
+    for name in (FILE.setting, "XDG_DATA_HOME", "XDG_CACHE_HOME", "GPUCONV_CACHE_DIR"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("HOME", str(tmp_path))
-    assert tuning_store.location() == tmp_path / ".local/share/gpuconv/tuning.json"
-    assert not tuning_store.location().is_relative_to(disk_cache.folder())
+    assert FILE.location() == tmp_path / ".local/share/gpuconv/tuning.json"
+    assert not FILE.location().is_relative_to(disk_cache.folder())
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
-    assert tuning_store.location() == tmp_path / "data/gpuconv/tuning.json"
+    assert FILE.location() == tmp_path / "data/gpuconv/tuning.json"
 
 
 def test_a_user_with_no_home(monkeypatch):
-    for name in (tuning_store.SETTING, "XDG_DATA_HOME"):
+    for name in (FILE.setting, "XDG_DATA_HOME"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(Path, "home", mock.Mock(side_effect=RuntimeError))
     assert not winners_for(H100)

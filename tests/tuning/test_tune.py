@@ -70,7 +70,7 @@ def test_the_fastest_wins_and_warm_calls_change_to_it(standin, store):
         with standin.kernel_times(lambda name: 2000 if name == SMALL_TILE else OTHERS_US):
             assert tune(*on_gpu).default.candidate == default
         assert kernel_that_runs(standin, *on_gpu) == SMALL_TILE
-        assert [record["candidate"] for record in tuning_store.records()] == [SMALL_TILE]
+        assert [record["candidate"] for record in tuning_store.FILE.records()] == [SMALL_TILE]
 
 
 def test_a_warm_call_neither_plans_nor_reads_the_store(standin, store):
@@ -248,6 +248,6 @@ def test_no_gpu_gives_no_times(monkeypatch):
 
 
 def test_the_suite_keeps_away_from_the_users_store(monkeypatch):
-    in_use = tuning_store.location()
-    monkeypatch.delitem(os.environ, tuning_store.SETTING)
-    assert in_use != tuning_store.location()
+    in_use = tuning_store.FILE.location()
+    monkeypatch.delitem(os.environ, tuning_store.FILE.setting)
+    assert in_use != tuning_store.FILE.location()

@@ -8,8 +8,8 @@ import pytest
 
 from gpuconv import reference, runtime
 from gpuconv.cases import select
+from gpuconv.cases.building import layer
 from gpuconv.cases.codes import SUMS, USUAL, quantized
-from gpuconv.cases.operations import layer
 from gpuconv.ranks import call_in
 from gpuconv.target import typical_target
 from gpuconv.validation import excerpts, sampling

@@ -2,27 +2,36 @@
 
 import itertools
 import json
+from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 from typer.testing import CliRunner
 
+from gpuconv.cases import select
 from gpuconv.cli import app
 from gpuconv.dtypes import CODES, COMPLEXES, FLOATS
 from gpuconv.families import FAMILIES
 from gpuconv.options import LAYOUTS, PADDING_MODES
 from gpuconv.ranks import FUNCTION_NAMES, NAMES
+from gpuconv.validation.child import Child
 from gpuconv.validation.cover import route_of, tile_of
 from gpuconv.validation.junit import to_junit
+from gpuconv.validation.messages import Verdict
 from gpuconv.validation.report import Report
 from gpuconv.validation.request import Request
-from gpuconv.validation.scenario import VALUES
+from gpuconv.validation.scenario import VALUES, Scenario
+from gpuconv.validation.trials import prepare
 from tests.routes import SOURCES, tiles_on_offer
 from tests.validation.devices import EMULATOR, GPU
 
 FUNCTIONS = {name.format(rank) for name in FUNCTION_NAMES.values() for rank in NAMES}
 FUNCTIONS |= {"conv2d_integer", "conv2d_quantized"}
+
+# Users have files like this one. Never edit it: add one for each new version.
 FORMAT_1 = Path(__file__).with_name("report_format_1.json")
 
 
@@ -164,10 +173,7 @@ def test_a_report_of_format_1_still_opens(tmp_path):
     report = Report.load(FORMAT_1)
     assert [each.status for each in report.results] == ["passed", "not_run"]
     assert report.passed
-    stored = json.loads(FORMAT_1.read_text())
-    later = {"padding_mode": "zeros", "function": "conv2d"}
-    stored["results"] = [each | later for each in stored["results"]]
-    assert json.loads(report.to_json()) == stored
+    assert json.loads(report.to_json()) == json.loads(FORMAT_1.read_text())
 
     other = tmp_path / "other.json"
     for text, complaint in (('{"format_version": 2}', "needs a later"), ("{}", "lacks"), ("[", "")):
@@ -176,8 +182,28 @@ def test_a_report_of_format_1_still_opens(tmp_path):
             Report.load(other)
 
 
-def test_a_run_in_which_nothing_ran_has_not_passed():
+def test_a_run_that_skipped_every_kernel_has_not_passed():
     report = Report.load(FORMAT_1)
-    report.results, report.planned = report.results[1:], 1
-    assert not report.passed
-    assert "only 0 of 1 checks have run" in to_junit(report)
+    ran, skipped = report.results
+    empty = replace(ran, kernels=[])
+    for results, passes in (([skipped], False), ([empty, skipped], False), ([empty], True)):
+        report.results, report.planned = results, len(results)
+        assert (report.passed, "<error" not in to_junit(report)) == (passes, passes)
+
+
+def test_operands_that_kept_their_poison_do_not_make_nan_right(monkeypatch):
+    monkeypatch.setattr(Scenario, "draw", lambda *_: np.nan)
+    scenario = Scenario(*select("classes/stem"), "float32", "NCHW", "reals")
+    with pytest.raises(RuntimeError, match="the reference gives NaN"):
+        prepare(scenario, on_gpu=False)
+
+
+def test_a_device_too_full_for_a_small_case_fails_the_run(validate, monkeypatch):
+    answers = [EMULATOR, None, Verdict("passed"), Verdict("not_run", "too little memory")]
+    monkeypatch.setattr(Child, "ask", mock.Mock(side_effect=answers))
+    outcome, report, _ = validate(
+        "--cases hazards/sliced-output --dtype float32 --values integers --algorithm direct "
+        "--arch sm_90 --jobs 1"
+    )
+    assert (outcome.exit_code, report.counts["passed"], report.passed) == (1, 1, False)
+    assert "which is small, cannot run: too little memory" in outcome.output

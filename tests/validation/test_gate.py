@@ -156,11 +156,15 @@ def test_a_file_of_version_1_is_read_and_kept(store, monkeypatch):
     assert after == json.loads(VERSION_1.read_text())
 
 
-@pytest.mark.parametrize(
-    ("old", "new"), [("true", '"false"'), ('"reproduce"', '"other"'), ('"records"', "")]
-)
-def test_a_damaged_file_enables_nothing_and_is_set_aside(store, old, new):
-    store.write_text(damaged := VERSION_1.read_text().replace(old, new))
+@pytest.mark.parametrize(("old", "new"), [("true", '"false"'), ("null", '{"check": "a"}')])
+def test_a_record_that_cannot_be_read_enables_nothing(store, monkeypatch, old, new):
+    monkeypatch.setattr(validation_store, "build_digest", lambda: "0123456789abcdef")
+    store.write_text(VERSION_1.read_text().replace(old, new))
+    assert not validated_for(H100)
+
+
+def test_a_damaged_file_enables_nothing_and_is_set_aside(store):
+    store.write_text(damaged := VERSION_1.read_text()[:-9])
     assert f"the store is not in use: {store} is damaged" in info.report()
     with pytest.warns(RuntimeWarning, match="are ignored|It is now"):
         validate()

@@ -9,14 +9,14 @@ import pytest
 from gpuconv import reference, runtime
 from gpuconv.accuracy import exact_and_bound
 from gpuconv.cases import Case, select
-from gpuconv.cases.operations import layer
+from gpuconv.cases.building import layer
 from gpuconv.options import LAYOUTS, OPERATIONS
 from gpuconv.runtime import transfer
 from gpuconv.validation import excerpts, sampling
 from gpuconv.validation.gather import download, gather
 from gpuconv.validation.layouts import Arrangement
-from gpuconv.validation.operands import PERIOD, has_intact_guards
-from gpuconv.validation.sampling import expect, random_operands
+from gpuconv.validation.operands import PERIOD, has_intact_guards, random_operands
+from gpuconv.validation.sampling import expect
 from gpuconv.validation.scenario import Scenario
 from gpuconv.validation.trials import ResidentTrial, prepare
 from tests.arrays import VIEWS, integers, lay_out, normals
