@@ -7,11 +7,11 @@ from gpuconv import operations
 from gpuconv.families import FAMILIES
 from gpuconv.gate import is_enabled
 from gpuconv.lowering.realign import realign
-from gpuconv.lowering.repack import copied_buffer
+from gpuconv.lowering.repack import copies_filter
 from gpuconv.lowering.workspace import Workspace
 from gpuconv.options import check_choice
 from gpuconv.plan import Plan
-from gpuconv.problem import KeptFilter, Problem
+from gpuconv.problem import Problem
 from gpuconv.target import MAX_GRID, Target, Winner
 from gpuconv.tensor import Tensor
 
@@ -20,34 +20,24 @@ SCRATCH_ALLOWANCE_BYTES = 64 * 2**20
 
 
 def choose_plan(problem: Problem, target: Target, algorithm: str | None = None) -> Plan:
-    if problem.kept_filter:
-        return _choose_for_layer(problem, problem.kept_filter, target, algorithm)
+    """A layer shares the winners of the plain call on the same arrays, where it lists them too."""
+    plans = list_plans(problem, target, algorithm)
     if target.winners:
-        plans = list_plans(problem, target, algorithm)
         # The winner among all families is also the winner of its own.
         for key in (tuning_key(problem, algorithm), tuning_key(problem)):
             for plan in plans:
                 if Winner(key, plan.candidate) in target.winners:
                     return replace(plan, tuned=True)
-    return default_plan(problem, target, algorithm)
-
-
-def _choose_for_layer(
-    problem: Problem, kept: KeptFilter, target: Target, algorithm: str | None
-) -> Plan:
-    """A layer has no winners of its own. It shares those of the plain call on the same arrays."""
-    in_place = default_plan(problem, target, algorithm)
-    if not (kept.copied_if_faster or target.winners):
-        return in_place
-    plain = choose_plan(replace(problem, kept_filter=None), target, algorithm)
-    is_allowed = kept.copied_if_faster or not copies_filter(plain)
-    is_faster = plain.tuned or plain.estimated_us < in_place.estimated_us
-    return plain if is_allowed and is_faster else in_place
+    return _least_estimate(plans)
 
 
 def default_plan(problem: Problem, target: Target, algorithm: str | None = None) -> Plan:
     """The choice by estimate alone, whatever has been tuned."""
-    return min(list_plans(problem, target, algorithm), key=lambda plan: plan.estimated_us)
+    return _least_estimate(list_plans(problem, target, algorithm))
+
+
+def _least_estimate(plans: Iterable[Plan]) -> Plan:
+    return min(plans, key=lambda plan: plan.estimated_us)
 
 
 def list_plans(problem: Problem, target: Target, algorithm: str | None = None) -> list[Plan]:
@@ -129,12 +119,8 @@ def _lower(family: str, problem: Problem, target: Target) -> list[Plan]:
     ]
 
 
-def copies_filter(plan: Plan) -> bool:
-    return any(copied_buffer(launch) == "w" for launch in plan.launches)
-
-
 def _excess(plan: Plan, problem: Problem) -> str | None:
-    if problem.kept_filter and copies_filter(plan):
+    if problem.kept_filter and copies_filter(plan.launches):
         return "it would copy the layer's weights"
     if plan.workspace_bytes > problem.operand_bytes + SCRATCH_ALLOWANCE_BYTES:
         return (

@@ -51,7 +51,14 @@ class KeptFilter:
 
     run: int = 1  # in memory, after every so many weights,
     zeros: int = 0  # this many zeros fill the last vector
-    copied_if_faster: bool = False  # where no order in memory suits all the fast kernels
+
+
+@dataclass(frozen=True)
+class Fold:
+    """The output channels of `w` lie in runs, and its first stride steps only within one."""
+
+    runs: int
+    stride: int  # in elements, from one run to the next
 
 
 @dataclass(frozen=True)
@@ -81,6 +88,8 @@ class Problem:
     # Only in "forward". x and w are then int8 or uint8, and y is either, or the int32 sums.
     quantization: Quantization | None = None
     kept_filter: KeptFilter | None = None
+    # For input_gradient/, whose phases read a kept filter in place. The innermost comes first.
+    filter_folds: tuple[Fold, ...] = ()
 
     @property
     def result(self) -> Tensor:
@@ -123,6 +132,11 @@ class Problem:
     def group_outputs(self) -> int:
         return self.y.shape[1] // self.groups
 
+    @property
+    def filter_run(self) -> int:
+        """How many output channels in a row have their weights evenly spaced."""
+        return self.w.shape[0] // math.prod(fold.runs for fold in self.filter_folds)
+
     @cached_property
     def pixels(self) -> int:
         """N * P * Q."""
@@ -146,3 +160,7 @@ class Problem:
     def depth_axes(self, channels_fastest: bool) -> tuple[int, ...]:
         """The filter's axes that make up the depth, the slowest first."""
         return (*self.spatial_axes, 1) if channels_fastest else (1, *self.spatial_axes)
+
+    def has_contiguous_depth(self, channels_fastest: bool) -> bool:
+        """Whether each output channel's weights are one run in memory, in that order."""
+        return self.depth in (0, self.w.contiguous_run(self.depth_axes(channels_fastest)))

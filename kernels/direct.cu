@@ -63,7 +63,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   geometry.samples.move_to(output.outer, x, w, residual, y);
 
   const Position origin = geometry.origin(output, group);
-  const FilterElement* filter = w + geometry.w.offset({.outer = output.channel});
+  const FilterElement* filter = w + geometry.filter_offset({.outer = output.channel});
 
   const Terms<> terms{geometry.quantization, output.channel};
   Sum sum = 0;

@@ -24,6 +24,7 @@ static_assert(ASYNC_COPIES ? STAGES >= 2 : STAGES == 2, "registers hold one stag
 // Walks all taps of TILE_DEPTH channels, and then those of the next. The filter is channels-last.
 struct FilterRing {
   const Geometry& geometry;
+  Index k;
   const Element* first_line;
   int lines_left, taps;
   int tap = 0, stage_bytes = 0;
@@ -31,8 +32,10 @@ struct FilterRing {
   Copies<FilterTile> copies;
 
   __device__ FilterRing(const Geometry& geometry, const Element* w, const Share& share)
-      : geometry(geometry), taps(geometry.tap_count()) {
-    first_line = w + geometry.w.offset({.outer = share.first_k + FilterTile::first_line()});
+      : geometry(geometry),
+        k(share.first_k + FilterTile::first_line()),
+        taps(geometry.tap_count()) {
+    first_line = w + geometry.filter_offset({.outer = k});
     lines_left = share.channels - FilterTile::first_line();
   }
 
@@ -49,7 +52,7 @@ struct FilterRing {
 #pragma unroll
     for (int i = 0; i < FilterTile::PIECES; ++i) {
       const int line = FilterTile::line_step(i);
-      copies.start(i, reached + geometry.w.offset({.outer = line}), line < lines);
+      copies.start(i, reached + geometry.filter_step(k, line), line < lines);
     }
     if constexpr (ASYNC_COPIES) ptx::cp_async_commit_group();
     stage_bytes = after(stage_bytes);

@@ -118,7 +118,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
   if (!geometry.samples.move_to_own(x, w, residual, y)) return;
   const Block block(geometry, channel_tiles);
   ThreadSums sums;
-  Pipeline<InputLoader<InputTile>, FilterLoader<FilterTile, STRIDED_FILTER>>(geometry, x, w, block)
+  Pipeline<InputLoader<InputTile>, FilterLoader<FilterTile>>(geometry, x, w, block)
       .accumulate<ThreadSums::Fragments>(sums);
   TileOutput<Block>{block, Epilogue{geometry, bias, residual, y}}.write(sums);
 }

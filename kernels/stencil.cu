@@ -56,7 +56,9 @@ struct WeightSources {
     const Index end = axis == OUTER_AXIS     ? channel_end
                       : axis == CHANNEL_AXIS ? geometry.group_inputs.value
                                              : geometry.axes[axis - SPATIAL_AXIS].taps.value;
-    return {wrapping_mul(at, ::along(geometry.w, axis)), at < end};
+    Position alone = {};
+    ::along(alone, axis) = at;
+    return {geometry.filter_offset(alone), at < end};
   }
 };
 

@@ -22,6 +22,9 @@ static_assert(THREADS == (CONSUMERS + 1) * WARPGROUP_THREADS);
 struct Schedule {
   Divisor channel_tiles;
   Index tiles, whole_turns, turns;
+  // The map of a STRIDED_FILTER is a matrix of these rows, from its lowest address on.
+  Divisor filter_row;
+  Index first_weight;
 };
 
 static_assert(sizeof(Schedule) == SCHEDULE_BYTES, "Python packs another Schedule than this one");
@@ -32,6 +35,7 @@ __device__ void produce(const TensorMap& x, const TensorMap& w, const Geometry& 
   for (Index tile = blockIdx.x; tile < schedule.tiles; tile += gridDim.x) {
     const Block block(geometry, schedule.channel_tiles, tile);
     const Position origin = geometry.origin(geometry.pixel_at(block.first_pixel), block.group);
+    const Index first_weight = schedule.first_weight + geometry.filter_offset({block.first_k});
 #pragma unroll 1
     for (int channel = 0; channel < geometry.group_inputs.value; channel += TILE_DEPTH) {
 #pragma unroll 1
@@ -45,7 +49,13 @@ __device__ void produce(const TensorMap& x, const TensorMap& w, const Geometry& 
         } else {
           ptx::tma_load(stage.input(), x, x_channel, block.first_pixel, stage.full());
         }
-        ptx::tma_load(stage.filter(), w, channel, tap, block.first_k, stage.full());
+        if constexpr (STRIDED_FILTER) {
+          Index row = first_weight + geometry.w.offset(geometry.tap_at(tap));
+          const int column = schedule.filter_row.peel(row) + channel;
+          ptx::tma_load(stage.filter(), w, column, 0, int(row), stage.full());
+        } else {
+          ptx::tma_load(stage.filter(), w, channel, tap, block.first_k, stage.full());
+        }
       }
     }
   }

@@ -92,6 +92,8 @@ def _describe(tile: Tile, problem: Problem, target: Target, output: Output) -> P
     )
     planes, warp_bytes = depth // vector, tile.warp_pixels * tile.depth_bytes
     registers = tile.sums + OTHER_REGISTERS + summed // 8
+    if problem.filter_folds:
+        registers += copies  # an offset for each line
     if problem.quantization and not target.has_async_copies:
         registers += copies * VECTOR_BYTES // WORD_BYTES  # where the filter's next stage waits
     return PatchKernel(

@@ -33,6 +33,15 @@ class Tile:
         return self.pixels * self.channels // (self.thread_pixels * self.thread_channels)
 
 
+@dataclass(frozen=True)
+class Reading:
+    """How the loaders walk the operands."""
+
+    channels_fastest: bool  # the order of the depth
+    input_along_depth: bool  # or else neighbouring lanes take neighbouring pixels
+    strided_filter: bool
+
+
 TILES = (
     Tile(128, 256, 8, 16),
     Tile(128, 128, 8, 16),
@@ -74,23 +83,24 @@ def refusal(problem: Problem, target: Target) -> None:
 
 def candidates(problem: Problem, target: Target, workspace: Workspace) -> Iterator[Candidate]:
     w, channels_fastest = filter_like_input(problem, target, workspace)
-    is_strided = bool((problem.in_place or problem.kept_filter) and w.launches)
-    if is_strided:
+    if problem.in_place:
         w = Repacked(problem.w)
     problem = replace(problem, w=w.tensor)
+    along_depth = channels_fastest and problem.x.is_channels_last
+    reading = Reading(
+        channels_fastest, along_depth, not problem.has_contiguous_depth(channels_fastest)
+    )
 
     tiles = [
         tile
         for tile in COMPLEX_TILES.get(problem.dtype, TILES)
         if suits_channels(tile.channels, problem)
     ]
-    gemms = (describe(tile, problem, target, channels_fastest, is_strided) for tile in tiles)
+    gemms = (describe(tile, problem, target, reading) for tile in tiles)
     yield from gemm_candidates(gemms, problem, target, workspace, w.launches)
 
 
-def describe(
-    tile: Tile, problem: Problem, target: Target, channels_fastest: bool, is_strided: bool
-) -> Gemm:
+def describe(tile: Tile, problem: Problem, target: Target, reading: Reading) -> Gemm:
     sum_bytes = sum_dtype(problem.dtype).itemsize
     vector = VECTOR_BYTES // sum_bytes
     # cp.async cannot widen an element.
@@ -99,7 +109,9 @@ def describe(
 
     line_step = tile.threads // DEPTH
     input_padding_bytes = (
-        VECTOR_BYTES if channels_fastest else line_step * sum_bytes % SHARED_BYTES_PER_CYCLE
+        VECTOR_BYTES
+        if reading.input_along_depth
+        else line_step * sum_bytes % SHARED_BYTES_PER_CYCLE
     )
     lines = tile.pixels + ceil_div(tile.channels, line_step) * line_step
     row_bytes = lines * sum_bytes + input_padding_bytes + VECTOR_BYTES
@@ -118,29 +130,31 @@ def describe(
         shared_bytes=stages * DEPTH * row_bytes,
         async_copies=async_copies,
         piece=1,
-        channels_fastest=channels_fastest,
+        channels_fastest=reading.channels_fastest,
+        strided_filter=reading.strided_filter,
         output=choose_output(problem, runs=(vector,)),
         sum_registers=sums * sum_bytes // WORD_BYTES,
         fragment_registers=2 * fragment * sum_bytes // WORD_BYTES,
         constants={
             "THREAD_PIXELS": tile.thread_pixels,
             "THREAD_CHANNELS": tile.thread_channels,
-            "STRIDED_FILTER": is_strided,
+            "INPUT_ALONG_DEPTH": reading.input_along_depth,
         },
         instructions=DEPTH * sums * term_fmas(problem.dtype) + loads,
         math_cycles=tile.pixels * tile.channels * DEPTH / rate,
         memory_pipe_cycles=tile.threads // WARP_THREADS * loads * WAVEFRONTS_PER_LOAD
-        + _copy_cycles(tile, problem, channels_fastest, is_strided),
+        + _copy_cycles(tile, problem, reading),
     )
 
 
-def _copy_cycles(tile: Tile, problem: Problem, channels_fastest: bool, is_strided: bool) -> float:
+def _copy_cycles(tile: Tile, problem: Problem, reading: Reading) -> float:
     """L1 takes a cycle for each cache line that a warp's copy touches."""
     along_depth = WARP_THREADS / DEPTH
     pixel_bytes = problem.axes[-1].stride * problem.x.strides_bytes[-1]
     pixel_lanes = min(tile.threads // DEPTH, WARP_THREADS)
     along_pixels = WARP_THREADS / pixel_lanes * lines_touched(pixel_lanes, pixel_bytes)
-    input_lines = along_depth if channels_fastest else along_pixels
-    weight_bytes = problem.w.strides_bytes[1 if channels_fastest else -1] if is_strided else 0
+    input_lines = along_depth if reading.input_along_depth else along_pixels
+    fastest = 1 if reading.channels_fastest else -1
+    weight_bytes = problem.w.strides_bytes[fastest] if reading.strided_filter else 0
     filter_lines = along_depth * lines_touched(DEPTH, weight_bytes)
     return (tile.pixels * input_lines + tile.channels * filter_lines) * DEPTH / WARP_THREADS

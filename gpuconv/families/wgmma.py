@@ -40,7 +40,7 @@ def refusal(problem: Problem, target: Target) -> str | None:
 def candidates(problem: Problem, target: Target, workspace: Workspace) -> Iterator[Candidate]:
     problem, copies = make_readable(problem.without_skipped_inputs(), target, workspace)
     schedules = [Schedule(tile, problem, target) for tile in TILES]
-    schedules = [each for each in schedules if not each.spills]
+    schedules = [each for each in schedules if not (each.spills or each.straddles_runs)]
     for schedule in sorted(schedules, key=lambda each: each.estimated_us)[:MOST_CANDIDATES]:
         launch = schedule.launch()
         yield Candidate(launch.name, (*copies, launch), workspace)

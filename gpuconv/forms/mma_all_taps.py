@@ -64,6 +64,7 @@ def candidates(
         return replace(
             tap,
             depth=taps * tap.depth,
+            strided_filter=False,
             turn_taps=taps,
             shared_bytes=taps * tap.shared_bytes + tile.channels * VECTOR_BYTES,
             fragment_registers=tap.fragment_registers + taps * filter_words,

@@ -46,6 +46,7 @@ class Gemm:
     math_cycles: float
     memory_pipe_cycles: float  # of shared memory and L1
     partial_run_bytes: int = VECTOR_BYTES  # of one store of sums, where the depth is split
+    strided_filter: bool = False  # or else each output channel's weights are one run
     turn_taps: int = 1  # where `depth` is this many tiles, which share their windows
     output_instructions: int = OUTPUT_INSTRUCTIONS  # for each of a thread's outputs
 

@@ -20,6 +20,7 @@ def index_for(problem: Problem, also: int = 0) -> Index:
         max(
             problem.x.span + padding_span,
             *(operand.span for operand in problem.operands),
+            problem.w.span + sum(fold.runs * abs(fold.stride) for fold in problem.filter_folds),
             # A tile may overhang the output, by less than its size.
             *(2 * axis.padded_size + _period(axis, problem.padding_mode) for axis in problem.axes),
             problem.x.shape[1],
@@ -53,6 +54,7 @@ def pack_geometry(problem: Problem, index: Index) -> bytes | Record:
     for operand in (problem.x, problem.w, problem.y, problem.residual or problem.y):
         fields += operand.strides
     fields += problem.bias.strides if problem.bias else [0]
+    fields += _fold_fields(problem, index) or [0] * 4
     fields += [problem.samples.count, *problem.samples.strides] if problem.samples else [0]
     if problem.quantization:
         return with_quantization(index.pack(fields), problem.quantization, problem.group_inputs)
@@ -79,6 +81,7 @@ def common_constants(
         "PADDING": Enumerator(f"Padding::{problem.padding_mode}"),
         "CONJUGATES": problem.conjugates,
         "PER_SAMPLE": problem.samples is not None,
+        "FILTER_FOLDS": len(problem.filter_folds),
         "EXCHANGED": False,
         "OUTER_FASTEST": False,
         "X_ZERO_IS_0": not quantization or quantization.x_zero_is_0,
@@ -87,6 +90,14 @@ def common_constants(
         "HAS_RESIDUAL": problem.residual is not None,
         "ACTIVATION": Enumerator(f"Activation::{problem.activation or 'none'}"),
     }
+
+
+def _fold_fields(problem: Problem, index: Index) -> list[int]:
+    fields, run = list[int](), problem.filter_run
+    for fold in problem.filter_folds:
+        fields += [*index.divisor(run), fold.stride]
+        run = fold.runs
+    return fields
 
 
 def _samples_span(problem: Problem) -> int:

@@ -54,19 +54,26 @@ def in_place_candidates(
     vector = VECTOR_BYTES // item_bytes
     depth_axes = problem.depth_axes(channels_fastest)
     filter_piece = vector if problem.w.vector_length(depth_axes) == vector else 1
+    along_depth = channels_fastest and problem.x.is_channels_last
     output = choose_output(problem, runs=(OUTPUT_RUN,))
     copy_registers = WIDE_INDEX_REGISTERS if index_for(problem).bits == 64 else 0
 
     def describe_in_place(tile: Tile) -> Gemm:
         gemm = describe(kernel, tile, arithmetic_of(tile), problem, target, output)
-        more_cycles = _input_cycles(gemm, problem, channels_fastest)
+        more_cycles = _input_cycles(gemm, problem, along_depth)
         more_cycles -= tile.pixels * tile.depth_bytes / SHARED_BYTES_PER_CYCLE
         copies = gemm.pixels * gemm.depth // gemm.threads
         return replace(
             MixedGemm(**vars(gemm), filter_piece=filter_piece),
             piece=1,
             channels_fastest=channels_fastest,
-            constants={**gemm.constants, "INPUT_PIECE": 1, "FILTER_PIECE": filter_piece},
+            strided_filter=not problem.has_contiguous_depth(channels_fastest),
+            constants={
+                **gemm.constants,
+                "INPUT_PIECE": 1,
+                "INPUT_ALONG_DEPTH": along_depth,
+                "FILTER_PIECE": filter_piece,
+            },
             fragment_registers=gemm.fragment_registers + copies * copy_registers,
             memory_pipe_cycles=gemm.memory_pipe_cycles + more_cycles,
             partial_run_bytes=OUTPUT_RUN * item_bytes,
@@ -77,10 +84,10 @@ def in_place_candidates(
         yield replace(candidate, name=candidate.name.replace(kernel, f"{kernel}_in_place"))
 
 
-def _input_cycles(gemm: Gemm, problem: Problem, channels_fastest: bool) -> float:
+def _input_cycles(gemm: Gemm, problem: Problem, along_depth: bool) -> float:
     """L1 takes a cycle for each cache line that a warp's copy touches."""
     strides_bytes = problem.x.strides_bytes
-    if channels_fastest:
+    if along_depth:
         lanes, step_bytes = gemm.depth, strides_bytes[1]
     else:
         lanes, step_bytes = LINE_LANES, problem.axes[-1].stride * strides_bytes[-1]

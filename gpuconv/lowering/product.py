@@ -88,6 +88,7 @@ class Product:
             "CHANNELS_FASTEST": gemm.channels_fastest,
             "INPUT_ALONG_DEPTH": gemm.channels_fastest,
             "FILTER_ALONG_DEPTH": True,
+            "STRIDED_FILTER": gemm.strided_filter,
             "IS_UNPADDED": self._one_tap,
             "TAP_MASKS": self._tap_masks,
             "ONE_TAP": self._one_tap,
@@ -183,6 +184,8 @@ class Product:
         in_loop = gemm.fragment_registers + windows * (index_words + window_words)
         if not self._tap_masks:
             in_loop += COORDINATE_REGISTERS
+        if self.problem.filter_folds:
+            in_loop += index_words * (gemm.pieces - gemm.input_pieces)  # an offset for each line
         if self._index.bits == 64:
             # Each piece has an address of its own, and one of the filter a 64-bit offset besides.
             in_loop += 2 * gemm.pieces + 2 * (gemm.pieces - gemm.input_pieces)

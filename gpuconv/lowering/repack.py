@@ -69,10 +69,12 @@ def filter_like_input(
     """The filter with its depth in the input's order, and whether that has the channels fastest.
 
     A single channel does not count as fastest, since it would leave lanes without a neighbour.
+    A kept filter stays as it is, and if it has the channels fastest, so has the depth.
     """
     channels_fastest = problem.x.is_channels_last and problem.group_inputs > 1
-    depth_axes = problem.depth_axes(channels_fastest)
-    if problem.depth == 0 or problem.w.contiguous_run(depth_axes) == problem.depth:
+    if problem.kept_filter:
+        return Repacked(problem.w), channels_fastest or problem.w.is_channels_last
+    if problem.has_contiguous_depth(channels_fastest):
         return Repacked(problem.w), channels_fastest
     repack = to_channels_last if channels_fastest else to_contiguous
     return repack(problem.w, target, workspace), channels_fastest
@@ -94,11 +96,9 @@ def copy_parts(
     return tuple(_launch(parts[first : first + MOST_PARTS], target, groups) for first in firsts)
 
 
-def copied_buffer(launch: Launch) -> str | None:
-    """The one that the launch reads, if it is a copy."""
-    source = launch.arguments[0]
-    is_copy = launch.kernel.source == "repack.cu"
-    return source.buffer if is_copy and isinstance(source, Pointer) else None
+def copies_filter(launches: Sequence[Launch]) -> bool:
+    sources = (launch.arguments[0] for launch in launches if launch.kernel.source == "repack.cu")
+    return any(isinstance(source, Pointer) and source.buffer == "w" for source in sources)
 
 
 def _launch(parts: Sequence[tuple[Tensor, Tensor]], target: Target, groups: int) -> Launch:

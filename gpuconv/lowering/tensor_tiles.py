@@ -97,8 +97,8 @@ def input_in_vectors(problem: Problem, target: Target, workspace: Workspace) -> 
 
 def filter_in_vectors(problem: Problem, target: Target, workspace: Workspace) -> Repacked:
     problem = _with_stored_zeros(problem)
-    is_matrix = problem.w.contiguous_run(problem.depth_axes(channels_fastest=True)) == problem.depth
-    if is_matrix and has_vectors(problem.w, problem):
+    is_readable = problem.kept_filter or problem.has_contiguous_depth(channels_fastest=True)
+    if is_readable and has_vectors(problem.w, problem):
         return Repacked(problem.w)
     return to_channels_last(problem.w, target, workspace, multiple=_vector(problem))
 
@@ -157,6 +157,7 @@ def describe(
         async_copies=async_copies,
         piece=vector,
         channels_fastest=True,
+        strided_filter=not problem.has_contiguous_depth(channels_fastest=True),
         output=_narrowed(output, tile),
         sum_registers=tile.sums * arithmetic.sum_words,
         fragment_registers=2 * tile.fragment_words + arithmetic.extra_registers,

@@ -127,17 +127,16 @@ class _Layer:
 
     def __call__(self, x: Any, *, residual: Any = None, out: Any = None) -> Any:
         """`activation(conv(x, weight) + bias + residual)`, written to `out` if that is given."""
-        w, with_zeros = self._views
         device, arrays = place(
-            {"x": x, "w": w, "bias": self.bias, "residual": residual, "out": out}
+            {"x": x, "w": self.weight, "bias": self.bias, "residual": residual, "out": out}
         )
         plan = plan_call(device, arrays, self._settings, None, None, self._storage.kept_filter)
-        return device.run(plan, arrays | {"w": with_zeros})
+        return device.run(plan, arrays | {"w": self._buffer})  # with its zeros
 
     @property
     def weight(self) -> Any:
         """A view of the one copy, in the shape that the function takes. Assigning writes to it."""
-        return self._views[0]
+        return self._view
 
     @weight.setter
     def weight(self, values: Any) -> None:
@@ -145,12 +144,12 @@ class _Layer:
             self.weight[...] = values
 
     @cached_property
-    def _views(self) -> tuple[Any, Any]:
-        return self._storage.view(self._buffer), self._storage.with_zeros(self._buffer)
+    def _view(self) -> Any:
+        return self._storage.view(self._buffer)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy of a view would be a second array, in another order."""
-        return {name: value for name, value in vars(self).items() if name != "_views"}
+        return {name: value for name, value in vars(self).items() if name != "_view"}
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, {self.kernel_size})"

@@ -50,7 +50,7 @@ struct Bands {
             at = position(at.outer, 0, 0, 0, at.spatial[DOWN] * LINE_COLUMNS + s);
             is_tap &= at.spatial[ACROSS] < geometry.axes[ACROSS].taps.value;
           }
-          taps[b][p] = Half::load_if(is_tap, w + geometry.w.offset(at));
+          taps[b][p] = Half::load_if(is_tap, w + geometry.filter_offset(at));
         }
       }
 #pragma unroll

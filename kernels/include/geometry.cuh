@@ -80,12 +80,20 @@ struct Source {
   bool is_read;  // or else it is zero
 };
 
+// The output channels of a transposed layer's filter lie in runs, one for each phase or group, and
+// those runs may lie in runs again. `w.outer` steps within the innermost.
+struct FilterFold {
+  Divisor run;
+  Index stride;  // from one run to the next
+};
+
 struct Geometry {
   Axis axes[AXES];
   Divisor group_inputs, group_outputs, groups;  // C/G, K/G and G
   Index pixels, depth;
   Strides x, w, y, residual;
   Index bias_stride;
+  FilterFold filter_folds[FILTER_FOLDS ? FILTER_FOLDS : 1];
   // Unused, each still takes one Index. NVRTC 12.9 lays out empty members wrongly in a parameter.
   Samples<> samples;
   Quantization<> quantization;
@@ -109,6 +117,26 @@ struct Geometry {
     at.spatial[0] = CHANNELS_FASTEST ? depth : axes[0].taps.peel(depth);
     if (!CHANNELS_FASTEST) at.channel = depth;
     return at;
+  }
+
+  // Of the filter's (k, c, r, s).
+  __device__ Index filter_offset(Position at) const {
+    if constexpr (FILTER_FOLDS == 0) return w.offset(at);
+    Index runs = at.outer;
+    at.outer = filter_folds[0].run.peel(runs);
+    Index total = w.offset(at);
+#pragma unroll
+    for (int f = 0; f < FILTER_FOLDS; ++f) {
+      const Index run = f + 1 < FILTER_FOLDS ? filter_folds[f + 1].run.peel(runs) : runs;
+      total = wrapping_add(total, wrapping_mul(run, filter_folds[f].stride));
+    }
+    return total;
+  }
+
+  // From a weight of output channel k to the same one of k + ahead.
+  __device__ Index filter_step(Index k, int ahead) const {
+    if constexpr (FILTER_FOLDS == 0) return w.offset({.outer = ahead});
+    return wrapping_add(filter_offset({.outer = k + ahead}), -filter_offset({.outer = k}));
   }
 
   // (k, c, r, s) of the filter, whose weights are numbered in that order.

@@ -60,28 +60,28 @@ struct InputLoader {
   }
 };
 
-// Unless IS_STRIDED, each output channel's weights are contiguous, in depth order.
-template <class Tile, bool IS_STRIDED = EXCHANGED>
+// Each output channel's weights are contiguous, in depth order. Of a STRIDED_FILTER, only those of
+// a piece need be.
+template <class Tile>
 struct FilterLoader {
   static constexpr int TILE_BYTES = Tile::BYTES;
-  static_assert(!IS_STRIDED || Tile::PIECE == 1 || EXCHANGED);
 
   const Geometry& geometry;
+  Index k;
   const Element* first_line;
   int lines_left;
   Copies<Tile> copies;
 
   __device__ FilterLoader(const Geometry& geometry, const Element* w, const Block& block)
-      : geometry(geometry) {
-    const Index k = block.first_k + Tile::first_line();
-    first_line = w + geometry.w.offset({.outer = k}) + (IS_STRIDED ? 0 : Tile::depth());
+      : geometry(geometry), k(block.first_k + Tile::first_line()) {
+    first_line = w + geometry.filter_offset({.outer = k}) + (STRIDED_FILTER ? 0 : Tile::depth());
     lines_left = block.channels - Tile::first_line();
   }
 
   __device__ void request(Index first_depth, int tile_bytes) {
     const int lines = first_depth + Tile::depth() < geometry.depth ? lines_left : 0;
     const Element* reached = first_line + first_depth;
-    if constexpr (IS_STRIDED) {
+    if constexpr (STRIDED_FILTER) {
       const Position term = geometry.term_at<CHANNELS_FASTEST>(first_depth + Tile::depth());
       reached = first_line + geometry.w.offset(term);
     }
@@ -89,7 +89,7 @@ struct FilterLoader {
 #pragma unroll
     for (int i = 0; i < Tile::PIECES; ++i) {
       const int line = Tile::line_step(i);
-      copies.start(i, reached + geometry.w.offset({.outer = line}), line < lines);
+      copies.start(i, reached + geometry.filter_step(k, line), line < lines);
     }
   }
 };

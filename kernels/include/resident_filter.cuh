@@ -57,13 +57,18 @@ struct ResidentFilter {
       const unsigned depth = item % DEPTH, first_line = item / DEPTH * BATCH;
       const Term term = Depths::term_at(geometry, depth);
       const Index stride = geometry.w.outer;
-      const Element* source =
-          w + geometry.w.offset(term.at + Position{.outer = share.first_k + Index(first_line)});
+      const Position first = term.at + Position{.outer = share.first_k + Index(first_line)};
+      const Element* source = w + geometry.filter_offset(first);
       const int lines = term.exists ? share.channels - first_line : 0;
       Slot weights[BATCH / VECTOR];
 #pragma unroll
-      for (int i = 0; i < BATCH; i += VECTOR) {
-        weights[i / VECTOR] = Slot::gather(source + wrapping_mul(i, stride), stride, lines - i);
+      for (int i = 0; i < BATCH; ++i) {
+        if constexpr (FILTER_FOLDS > 0) {
+          const Element* weight = source + geometry.filter_step(first.outer, i);
+          weights[i / VECTOR].at[i % VECTOR] = Vector<Element, 1>::load_if(i < lines, weight).at[0];
+        } else if (i % VECTOR == 0) {
+          weights[i / VECTOR] = Slot::gather(source + wrapping_mul(i, stride), stride, lines - i);
+        }
       }
 #pragma unroll
       for (int i = 0; i < BATCH; ++i) {

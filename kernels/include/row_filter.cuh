@@ -13,7 +13,7 @@ __device__ inline Sum weight_at(const Geometry& geometry, const FilterElement* w
   const int c = i / TAPS, tap = i % TAPS, row = tap / TAP_COLUMNS;
   const Position at = position(k + c, 0, row / TAP_ROWS, row % TAP_ROWS, tap % TAP_COLUMNS);
   return widen(DENSE_FILTER ? Run::load(w + k * TAPS + i / CHANNELS * CHANNELS).at[i % CHANNELS]
-                            : w[geometry.w.offset(at)]);
+                            : w[geometry.filter_offset(at)]);
 }
 
 template <class Number, bool = IS_QUANTIZED>

@@ -37,6 +37,8 @@ def slow(*case):
         (nn.Conv1d, (2, 6, 40), (6, 1, 3), "float32", {"groups": 6, "padding": "same"}, 0),
         (nn.ConvTranspose2d, (2, 12, 12, 60), (60, 64, 3, 2), "float16", NHWC, 1),
         (nn.ConvTranspose2d, (2, 12, 12, 64), (64, 32, 2, 2), "float16", NHWC | {"stride": 2}, 0),
+        (nn.ConvTranspose2d, (1, 12, 12, 64), (64, 16, 4, 4), "float16", NHWC | {"stride": 2}, 0),
+        slow(nn.ConvTranspose2d, (1, 32, 6, 6), (32, 8, 3, 3), "float32", {"groups": 2}, 0),
         slow(nn.Conv2d, (4, 3, 112, 112), (256, 3, 14, 14), "float16", {"stride": 14}, 1),
         slow(nn.Conv2d, (4, 112, 112, 3), (256, 3, 14, 14), "float16", NHWC | {"stride": 14}, 1),
         slow(nn.Conv2d, (2, 116, 16, 16), (116, 116, 1, 1), "float16", {}, 0),
@@ -79,17 +81,6 @@ def test_the_function_copies_what_a_layer_does_not_even_on_the_same_arrays(gpu):
         call(x)
         counts.append(len(copies(gpu)))
     assert counts == [1, 2, 1]
-
-
-@pytest.mark.thorough
-@pytest.mark.parametrize("groups", [1, 2])
-def test_a_transposed_layer_that_may_copy_sees_an_update_too(groups):
-    x, w = integers((1, 6, 6, 32), "float16"), integers((32, 16, 4, 4), "float16", seed=1)
-    options = NHWC | {"stride": 2, "padding": 1, "groups": groups}
-    layer = nn.ConvTranspose2d.from_arrays(w, **options)
-    assert_identical(layer(x), reference.conv_transpose2d(x, w, **options))
-    layer.weight = -w
-    assert_identical(layer(x), reference.conv_transpose2d(x, -w, **options))
 
 
 def small(**options):

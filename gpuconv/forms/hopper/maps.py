@@ -14,7 +14,7 @@ from gpuconv.lowering.workspace import Workspace
 from gpuconv.plan import Box, Column, Launch, TensorMap
 from gpuconv.problem import Problem
 from gpuconv.target import Target
-from gpuconv.tensor import VECTOR_BYTES, Tensor, channels_last_order
+from gpuconv.tensor import VECTOR_BYTES, Tensor, channels_last_order, extent_bytes
 
 LINE_BYTES: Literal[128] = 128  # of a copy's fastest axis, which is also the span of its swizzle
 MAX_SIZE = 2**31 - OVERRUN  # a coordinate is an int, and a tile may overhang
@@ -80,7 +80,8 @@ def make_readable(
         return Repacked(copy if needs_padding else replace(copy, shape=tensor.shape), launches)
 
     x = readable(problem.x, _image_axes(problem), problem.groups)
-    w = readable(problem.w, _filter_axes(problem), 1)
+    in_rows = not needs_padding and filter_rows(problem)
+    w = Repacked(problem.w) if in_rows else readable(problem.w, _filter_axes(problem), 1)
     return replace(problem, x=x.tensor, w=w.tensor), (*x.launches, *w.launches)
 
 
@@ -98,7 +99,31 @@ def input_map(problem: Problem, pixels: int) -> TensorMap:
 
 def filter_map(problem: Problem, channels: int) -> TensorMap:
     line = LINE_BYTES // problem.dtype.itemsize
-    return _map(problem.w, _filter_axes(problem), Box((line, 1, channels)))
+    return _map(filter_rows(problem) or problem.w, _filter_axes(problem), Box((line, 1, channels)))
+
+
+def filter_rows(problem: Problem) -> Tensor | None:
+    """All the memory of a kept filter as a filter of one tap, where no map has its own shape.
+
+    Each tap of each output channel lies in one row, and the next output channel's in the next.
+    """
+    w, folds, axes = problem.w, problem.filter_folds, _filter_axes(problem)
+    if not problem.kept_filter or (not folds and _strides_bytes(w, axes)):
+        return None
+    pitch, taps = w.strides[0], w.strides[2:]
+    if pitch <= 0 or any(stride % pitch for stride in taps):
+        return None
+    columns = w.shape[1] + sum((fold.runs - 1) * (fold.stride % pitch) for fold in folds)
+    counts = (problem.filter_run, *w.shape[2:], *(fold.runs for fold in folds))
+    steps = (stride // pitch for stride in (pitch, *taps, *(fold.stride for fold in folds)))
+    rows = extent_bytes(counts, tuple(steps), item_bytes=1)
+    start_bytes = w.pointer.offset_bytes + rows.start * w.strides_bytes[0]
+    matrix = replace(
+        w,
+        pointer=replace(w.pointer, offset_bytes=start_bytes),
+        shape=(len(rows), columns, *(1,) * len(taps)),
+    )
+    return matrix if columns <= pitch and _strides_bytes(matrix, axes) else None
 
 
 def output_map(problem: Problem, pixels: int) -> TensorMap | None:

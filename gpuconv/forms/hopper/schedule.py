@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from gpuconv.axis import ceil_div
-from gpuconv.forms.hopper.maps import LINE_BYTES, filter_map, input_map, output_map
+from gpuconv.forms.hopper.maps import LINE_BYTES, filter_map, filter_rows, input_map, output_map
 from gpuconv.forms.hopper.tiles import BAND_CHANNELS, STAGING_BYTES, THREADS, Tile
 from gpuconv.lowering.estimate import (
     MEMORY_LATENCY_CYCLES,
@@ -61,6 +61,12 @@ class Schedule:
             and index_for(self.problem).bits == 64
         )
 
+    @property
+    def straddles_runs(self) -> bool:
+        """One copy cannot fetch a tile's weights from two runs of a folded filter."""
+        run = self.problem.filter_run
+        return run < self.problem.group_outputs and run % self.tile.channels != 0
+
     def launch(self) -> Launch:
         problem, tile = self.problem, self.tile
         x_map = input_map(problem, tile.pixels)
@@ -68,7 +74,10 @@ class Schedule:
         geometry = pack_geometry(problem, index)
         whole_blocks, tail_steps = divmod(self._tap_steps, STEPS)
         counts = [self._tiles, whole_blocks * self._taps, self._turns]
-        schedule = index.pack([*index.divisor(self._channel_tiles), *counts])
+        rows, w = filter_rows(problem), problem.w
+        first_bytes = w.pointer.offset_bytes - (rows or w).pointer.offset_bytes
+        in_rows = [*index.divisor(w.strides[0]), first_bytes // w.dtype.itemsize]
+        schedule = index.pack([*index.divisor(self._channel_tiles), *counts, *in_rows])
         constants: dict[str, Constant] = {
             **common_constants(problem, index, geometry),
             "TILE_PIXELS": tile.pixels,
@@ -81,6 +90,7 @@ class Schedule:
             "SCHEDULE_BYTES": len(schedule),
             "TAIL_STEPS": tail_steps,
             "IM2COL": isinstance(x_map.copy, Column),
+            "STRIDED_FILTER": rows is not None,
             "TMA_STORES": self._y_map is not None,
             "STORE_PIXELS": tile.store_pixels,
             "PIXEL_COLUMNS": self._output.pixel_columns,

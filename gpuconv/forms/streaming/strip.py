@@ -175,7 +175,8 @@ class Strip:
         """Whether a thread's weights are neighbours that come in vectors of `channels`."""
         w = self.problem.w
         axes = range(len(w.shape))
-        return w.contiguous_run(axes) == w.size and w.vector_length(axes) % self.channels == 0
+        is_dense = w.contiguous_run(axes) == w.size and not self.problem.filter_folds
+        return is_dense and w.vector_length(axes) % self.channels == 0
 
     def constants(self) -> dict[str, Constant]:
         down, across = self.problem.axes[-2:]

@@ -13,12 +13,11 @@ from gpuconv.families import Family
 from gpuconv.lowering.candidate import Candidate
 from gpuconv.lowering.workspace import Workspace
 from gpuconv.operations.input_gradient import all_phases, direct, strided
-from gpuconv.operations.input_gradient.filters import as_filter
+from gpuconv.operations.input_gradient.filters import over_view
 from gpuconv.operations.input_gradient.phases import Part, phase_count
 from gpuconv.operations.input_gradient.staged import Staging
 from gpuconv.problem import Problem
 from gpuconv.target import Target
-from gpuconv.tensor import Tensor
 
 LARGE_BYTES = 16 * 2**20  # of a result, from which a pass over it costs more than a few launches
 
@@ -90,7 +89,4 @@ def _routes(
 
 
 def _refusal_of(family: Family, problem: Problem, part: Part, target: Target) -> str | None:
-    weights = part.weights(problem)
-    w = as_filter(Tensor.dense(weights.pointer, weights.dtype, weights.shape), len(problem.axes))
-    assert w, "it is dense"
-    return family.refusal(part.forward(problem, problem.y, w), target)
+    return family.refusal(over_view(part, problem), target)

@@ -1,4 +1,4 @@
-"""The filters of a gradient's parts: flipped, with their channels exchanged, and copied at once."""
+"""The filters of a gradient's parts: flipped, with their channels exchanged, in place or not."""
 
 import math
 from collections.abc import Sequence
@@ -8,27 +8,37 @@ from gpuconv.lowering.repack import copy_parts
 from gpuconv.lowering.workspace import Workspace
 from gpuconv.operations.input_gradient.phases import Part
 from gpuconv.plan import Launch
-from gpuconv.problem import Problem
+from gpuconv.problem import Fold, Problem
 from gpuconv.target import Target
 from gpuconv.tensor import Tensor
 
 
-def as_filter(weights: Tensor, rank: int) -> Tensor | None:
-    """`Part.weights` with all output channels on one axis, if a view can have that."""
+def as_filter(weights: Tensor, rank: int) -> tuple[Tensor, tuple[Fold, ...]]:
+    """`Part.weights` with all output channels on one axis, and where that axis has to fold."""
     outer = rank + 2
-    steps = zip(weights.shape[:outer], weights.strides_bytes, strict=False)
-    outputs, stride_bytes = 1, 0
-    for size, step_bytes in reversed([step for step in steps if step[0] > 1]):
-        if outputs == 1:
-            stride_bytes = step_bytes
-        elif step_bytes != outputs * stride_bytes:
-            return None
-        outputs *= size
-    return replace(
+    runs: list[Fold] = []
+    for size, stride in zip(
+        weights.shape[outer - 1 :: -1], weights.strides[outer - 1 :: -1], strict=True
+    ):
+        if runs and stride == runs[-1].runs * runs[-1].stride:
+            runs[-1] = replace(runs[-1], runs=runs[-1].runs * size)
+        elif size > 1:
+            runs.append(Fold(size, stride))
+    innermost, *folds = runs or [Fold(1, 0)]
+    item_bytes = weights.dtype.itemsize
+    w = replace(
         weights,
-        shape=(outputs, *weights.shape[outer:]),
-        strides_bytes=(stride_bytes, *weights.strides_bytes[outer:]),
+        shape=(math.prod(weights.shape[:outer]), *weights.shape[outer:]),
+        strides_bytes=(innermost.stride * item_bytes, *weights.strides_bytes[outer:]),
+        alignment_bytes=math.gcd(weights.alignment_bytes, *(f.stride * item_bytes for f in folds)),
     )
+    return w, tuple(folds)
+
+
+def over_view(part: Part, problem: Problem) -> Problem:
+    """The part's convolution on the gradient's filter where it lies."""
+    w, folds = as_filter(part.weights(problem), len(problem.axes))
+    return replace(part.forward(problem, problem.y, w), filter_folds=folds)
 
 
 def copy_filters(
@@ -56,9 +66,7 @@ def copy_filters(
         shape[inputs] = channels or shape[inputs]
         copy = workspace.allocate(each.dtype, shape, order)
         parts.append((each.permute(axes), copy.permute(axes)))
-        view = as_filter(copy, rank)
-        assert view, "it is dense"
-        filters.append(view)
+        filters.append(as_filter(copy, rank)[0])
     return filters, copy_parts(parts, target)
 
 

@@ -1,14 +1,14 @@
 """A gradient's parts on a family's forward kernels, with each operand copied at most once."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from gpuconv.families import Family, direct, mma, pointwise, simt
 from gpuconv.lowering.candidate import Candidate
-from gpuconv.lowering.repack import Repacked, to_channels_last
+from gpuconv.lowering.repack import Repacked, copies_filter, to_channels_last
 from gpuconv.lowering.workspace import Workspace
-from gpuconv.operations.input_gradient.filters import as_filter, copy_filters, repeat_biases
+from gpuconv.operations.input_gradient.filters import copy_filters, over_view, repeat_biases
 from gpuconv.operations.input_gradient.phases import Part
 from gpuconv.plan import Launch
 from gpuconv.problem import Problem
@@ -63,7 +63,10 @@ class _Prepared:
     def _listed(self, family: Family, forward: Problem) -> list[Candidate]:
         if family.refusal(forward, self.target):
             return []
-        return list(family.candidates(forward, self.target, self.workspace.fork()))
+        listed = family.candidates(forward, self.target, self.workspace.fork())
+        return [
+            each for each in listed if not (forward.kept_filter and copies_filter(each.launches))
+        ]
 
 
 def candidates(
@@ -98,36 +101,38 @@ def _preparations(
     family: Family, problem: Problem, parts: Sequence[Part], target: Target, workspace: Workspace
 ) -> Iterator[_Prepared]:
     """The likeliest layout, and then those that the family's own copies ask for."""
-    rank, workspace = len(problem.axes), workspace.fork()
+    workspace, kept = workspace.fork(), problem.kept_filter
     parts, bias_copies = repeat_biases(parts, problem, target, workspace)
-    weights = [part.weights(problem) for part in parts]
 
-    def prepared(
-        y: Repacked, w: Sequence[Tensor], *copies: Launch, scratch: Workspace
-    ) -> _Prepared:
-        forwards = [part.forward(problem, y.tensor, w[at]) for at, part in enumerate(parts)]
+    def viewed(y: Repacked, scratch: Workspace) -> _Prepared:
+        # Where `y` has been padded, so are the filter's runs.
+        w = replace(problem.w, shape=(y.tensor.shape[1], *problem.w.shape[1:]))
+        padded = replace(problem, w=w, y=y.tensor)
+        forwards = [over_view(part, padded) for part in parts]
+        return _Prepared(family, target, scratch, (*y.launches, *bias_copies), forwards)
+
+    def copied(y: Repacked, scratch: Workspace, channels_fastest: bool = True) -> _Prepared:
+        channels = y.tensor.shape[1] // problem.groups if channels_fastest else None
+        weights = [part.weights(problem) for part in parts]
+        filters, copies = copy_filters(weights, len(problem.axes), target, scratch, channels)
+        forwards = [part.forward(problem, y.tensor, filters[at]) for at, part in enumerate(parts)]
         return _Prepared(family, target, scratch, (*y.launches, *bias_copies, *copies), forwards)
 
-    def copied(y: Repacked, scratch: Workspace, channels_fastest: bool) -> _Prepared:
-        channels = y.tensor.shape[1] // problem.groups if channels_fastest else None
-        filters, copies = copy_filters(weights, rank, target, scratch, channels)
-        return prepared(y, filters, *copies, scratch=scratch)
-
     grad_y = Repacked(problem.y)
-    views = list(filter(None, (as_filter(each, rank) for each in weights)))
+    in_place = viewed(grad_y, workspace)
+    is_folded = any(forward.filter_folds for forward in in_place.forwards)
     # A single part copies what it needs itself, and depthwise kernels need no copy.
-    if len(views) == len(parts) and (
-        problem.kept_filter or 1 in (len(parts), problem.group_outputs)
-    ):
-        yield prepared(grad_y, views, scratch=workspace)
+    if 1 in (len(parts), problem.group_outputs) and not is_folded:
+        yield in_place
         return
-    usual = copied(grad_y, workspace.fork(), channels_fastest=True)
+    usual = in_place if kept else copied(grad_y, workspace.fork())
     yield usual
     first = usual.forwards[0]
     if usual.is_copied_again(first.x):
         scratch, vector = workspace.fork(), VECTOR_BYTES // problem.dtype.itemsize
-        in_vectors = to_channels_last(problem.y, target, scratch, problem.groups, vector)
-        yield copied(in_vectors, scratch, channels_fastest=True)
+        multiple = 1 if kept and not kept.zeros else vector
+        in_vectors = to_channels_last(problem.y, target, scratch, problem.groups, multiple)
+        yield viewed(in_vectors, scratch) if kept else copied(in_vectors, scratch)
     if usual.is_copied_again(first.w) and not problem.y.is_channels_last:
         yield copied(grad_y, workspace.fork(), channels_fastest=False)
 

@@ -158,6 +158,7 @@ class _Splitter:
     def _launch(self, gemm: Gemm, y: Tensor, splits: int) -> Launch:
         constants = {
             "EXCHANGED": True,
+            "STRIDED_FILTER": True,
             "OUTER_FASTEST": not self.operands.x_along_pixels,
             "CHANNELS_FASTEST": False,
             "INPUT_ALONG_DEPTH": self.operands.x_along_pixels,

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gpuconv.axis import ceil_div
 from gpuconv.dtypes import sum_dtype
-from gpuconv.families.simt import COMPLEX_TILES, DEPTH, Tile, describe
+from gpuconv.families.simt import COMPLEX_TILES, DEPTH, Reading, Tile, describe
 from gpuconv.lowering.candidate import Candidate
 from gpuconv.lowering.estimate import SHARED_BYTES_PER_CYCLE
 from gpuconv.lowering.gemm import Gemm
@@ -43,7 +43,12 @@ def candidates(
 
 
 def _describe(tile: Tile, operands: Operands, exchanged: Problem, target: Target) -> Gemm:
-    gemm = describe(tile, exchanged, target, channels_fastest=True, is_strided=False)
+    gemm = describe(
+        tile,
+        exchanged,
+        target,
+        Reading(channels_fastest=True, input_along_depth=True, strided_filter=False),
+    )
     sum_bytes = sum_dtype(exchanged.dtype).itemsize
     line_step = tile.threads // DEPTH
 
@@ -57,5 +62,4 @@ def _describe(tile: Tile, operands: Operands, exchanged: Problem, target: Target
         gemm,
         shared_bytes=gemm.stages * DEPTH * rows_bytes,
         output=Output(pixel_columns=True, run=VECTOR_BYTES // sum_bytes, from_registers=True),
-        constants={**gemm.constants, "STRIDED_FILTER": True},
     )

@@ -1,0 +1,17 @@
+"""A layer's call as the planner sees it, so that tests can run the plans that it would not pick."""
+
+from dataclasses import replace
+
+from gpuconv.calls import describe_call
+from gpuconv.nn.storage import choose_storage
+from gpuconv.options import parse_options
+from gpuconv.plan import OUTPUT
+
+
+def stored(x, w, **arguments):
+    """The Problem with `w` kept as a layer keeps it, and the buffer that holds `w` then."""
+    options = {n: each for n, each in arguments.items() if n not in ("bias", "residual", OUTPUT)}
+    storage = choose_storage(w.shape, w.dtype, parse_options(**options))
+    buffer = storage.pack(w, w.dtype)
+    problem, _ = describe_call(x, storage.view(buffer), w.dtype, **arguments)
+    return replace(problem, kept_filter=storage.kept_filter), buffer
