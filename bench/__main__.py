@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bench import scores, table
-from bench.arguments import list_of, positive_number
+from bench.arguments import list_of, positive_count, positive_number
 from bench.jobs import schedule
 from bench.peers import PEERS
 from bench.results import Report
@@ -71,27 +71,11 @@ def _parser() -> argparse.ArgumentParser:
         add(f"--{name}", type=list_of(choices), default=default, help=",".join(default))
     add("--precision", choices=PRECISIONS, default="full", help="fast allows TF32, to peers too")
     add("--out", type=Path, help="a folder; default: a new one in bench/results")
-    add(
-        "--seconds",
-        type=positive_number,
-        help="stop after this long, with a fair sample of the jobs",
-    )
-    add(
-        "--step-seconds",
-        type=positive_number,
-        default=120.0,
-        help="when a contender counts as hung",
-    )
-    add(
-        "--candidates", type=positive_number, help="time only so many of ours, the best by estimate"
-    )
+    add("--seconds", type=positive_number, help="stop then, with a fair sample of the jobs")
+    add("--step-seconds", type=positive_number, default=120.0, help="until a contender has hung")
+    add("--candidates", type=positive_count, help="time only so many of ours, the best by estimate")
     add("--energy-seconds", type=positive_number, default=0.0, help="count each contender's energy")
-    add(
-        "--shrink",
-        type=positive_number,
-        metavar="FLOPS",
-        help="cut the cases down, for a rehearsal",
-    )
+    add("--shrink", type=positive_number, metavar="FLOPS", help="cut cases down, for a rehearsal")
     return parser
 
 

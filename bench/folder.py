@@ -9,6 +9,7 @@ from typing import Any
 
 from bench import plot, scores, table
 from bench.results import Report, describe
+from gpuconv.files import replace_file
 
 FORMAT_VERSION = 1
 RESULTS_DIR = Path(__file__).resolve().parent / "results"
@@ -19,28 +20,29 @@ def choose_folder(wanted: Path | None, report: Report) -> Path:
     if wanted is None:
         card = re.sub(r"\W+", "-", report.machine.gpu.lower())
         wanted = RESULTS_DIR / f"{card}-{re.sub(r'[^0-9T]', '', report.started)[:15]}"
-    if report.machine.rehearsal:
-        refuse_results_folder(wanted)
-    wanted.mkdir(parents=True, exist_ok=True)
+    prepare_folder(wanted, report.machine.rehearsal)
     return wanted
 
 
-def refuse_results_folder(folder: Path) -> None:
-    if folder.resolve().is_relative_to(RESULTS_DIR):
+def prepare_folder(folder: Path, is_rehearsal: bool) -> None:
+    if is_rehearsal and folder.resolve().is_relative_to(RESULTS_DIR):
         raise ValueError(
             f"this is a rehearsal, and {RESULTS_DIR} is for runs on real GPUs. Name another folder"
         )
+    if (folder / JSON_FILE).exists():
+        raise ValueError(f"{folder} holds the results of an earlier run. Name another folder")
+    folder.mkdir(parents=True, exist_ok=True)
 
 
 def save(report: Report, folder: Path) -> None:
-    _replace(folder / JSON_FILE, json.dumps(as_json(report), allow_nan=False).encode())
-    _replace(folder / TABLE_FILE, table.document(report).encode())
+    replace_file(folder / JSON_FILE, json.dumps(as_json(report), allow_nan=False).encode())
+    replace_file(folder / TABLE_FILE, table.document(report).encode())
     try:
         picture = plot.png(report)
     except Exception as error:  # no reason to lose the measurements
         print(f"No plot: {describe(error)}", file=sys.stderr)
     else:
-        _replace(folder / PLOT_FILE, picture)
+        replace_file(folder / PLOT_FILE, picture)
 
 
 def as_json(report: Report) -> dict[str, Any]:
@@ -72,9 +74,3 @@ def as_json(report: Report) -> dict[str, Any]:
             for row in rows
         ],
     }
-
-
-def _replace(path: Path, content: bytes) -> None:
-    partial = path.with_name(f"{path.name}.partial")
-    partial.write_bytes(content)
-    partial.replace(path)

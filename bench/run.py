@@ -34,7 +34,7 @@ class Settings:
     step_seconds: float
     energy_seconds: float
     shrink: float | None  # the FLOPs that each case was cut down to
-    candidates: float | None  # how many of ours are timed, at most
+    candidates: int | None  # how many of ours are timed, at most
 
 
 def run(jobs: Sequence[Job], settings: Settings, wanted: Path | None) -> tuple[Report, Path]:

@@ -1,8 +1,6 @@
 """The GPU, its sensors and the peers, as the measuring process holds them."""
 
 import contextlib
-import importlib.metadata
-import math
 import platform
 import statistics
 import time
@@ -18,6 +16,7 @@ from gpuconv.compiler import nvrtc
 from gpuconv.errors import SetupError
 from gpuconv.runtime import transfer
 from gpuconv.runtime.timing import MIN_SAMPLES, time_call
+from gpuconv.version import __version__
 
 Call: TypeAlias = Callable[[], object]
 Recorder: TypeAlias = Callable[[Call], AbstractContextManager[Callable[[], None]]]
@@ -28,7 +27,7 @@ QUEUED_US = 10_000  # of work between two looks at the clock, while energy is co
 
 class Station:
     def __init__(
-        self, peer_names: Sequence[str], energy_seconds: float, most_candidates: float | None = None
+        self, peer_names: Sequence[str], energy_seconds: float, most_candidates: int | None = None
     ) -> None:
         if reason := runtime.unavailable_reason():
             raise SetupError(f"the benchmark gives no times without a GPU: {reason}")
@@ -40,7 +39,7 @@ class Station:
         # The default stream cannot be captured. Any later `with stream:` would undo `use()`.
         self._stream = self.cupy.cuda.Stream().__enter__()
 
-        self.most_candidates = None if most_candidates is None else math.ceil(most_candidates)
+        self.most_candidates = most_candidates
         self.peer_names = peer_names
         self.peers: dict[str, Peer] = {}
         self.missing: dict[str, Outcome] = {}
@@ -53,7 +52,7 @@ class Station:
     def describe(self) -> Machine:
         target = self.device.target
         questions: dict[str, Callable[[], object]] = {
-            "gpuconv": lambda: importlib.metadata.version("gpuconv"),
+            "gpuconv": lambda: __version__,
             "kernels": lambda: compiler.source_digest()[:12],
             "python": platform.python_version,
             "driver": lambda: nvml.query_driver().version,

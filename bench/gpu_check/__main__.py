@@ -1,4 +1,4 @@
-"""The whole hardware check: validation, GPU tests, the sanitizer, and then the benchmark."""
+"""The whole hardware check: validation, GPU tests, the benchmark and the sanitizer."""
 
 import argparse
 import contextlib
@@ -7,11 +7,12 @@ import signal
 import sys
 import tempfile
 import textwrap
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
 from bench.arguments import positive_number
-from bench.folder import refuse_results_folder
+from bench.folder import prepare_folder
 from bench.gpu_check.runner import LOG_FILE, Stage, Verdict, run_stages
 from bench.gpu_check.stages import PROBE, SECONDS, list_stages
 from bench.table import REHEARSAL, SUMMARY_TITLE
@@ -24,15 +25,14 @@ LINES_IF_PASSED, LINES_IF_FAILED, LINE_CHARACTERS = 2, 6, 200
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser("python -m bench.gpu_check", description=__doc__)
-    parser.add_argument("--out", type=Path, default=REPOSITORY / "build" / "gpu-check")
+    parser.add_argument("--out", type=Path, help="a folder; default: a new one in build")
     parser.add_argument("--seconds", type=positive_number, default=SECONDS, help="for all stages")
     parser.add_argument("--rehearse", action="store_true", help="on tiny cases, with no GPU")
     options = parser.parse_args(arguments)
-    folder = options.out.resolve()
+    folder = options.out or REPOSITORY / "build" / time.strftime("gpu-check-%Y%m%dT%H%M%S")
+    folder = folder.resolve()
     try:
-        if options.rehearse:
-            refuse_results_folder(folder)
-        folder.mkdir(parents=True, exist_ok=True)
+        prepare_folder(folder, options.rehearse)
     except (ValueError, OSError) as error:
         parser.error(str(error))
 

@@ -7,13 +7,13 @@ import shutil
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 LOG_FILE = "log.txt"
-LOG_BYTES_PER_STAGE = 2**21
+LOG_BYTES_PER_STAGE = 2**20
 
 # A stage is interrupted this long before it is killed, so that it can still write its report.
 GRACE_SECONDS = 6.0
@@ -25,7 +25,6 @@ class Stage:
     share: float  # of the whole time, relative to the other stages
     command: Callable[[float], Sequence[str]]  # given its seconds; empty if there is nothing to do
     files: tuple[Path, ...] = ()  # that it writes, to be saved
-    environment: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ def _run(stage: Stage, deadline: float, log_path: Path) -> Verdict:
         log.write(f"\n== {stage.name}: {shlex.join(command)}\n".encode())
         log.flush()
         output_start = log.tell()
-        failure = _execute(command, stage.environment, log, deadline - grace_seconds, grace_seconds)
+        failure = _execute(command, log, deadline - grace_seconds, grace_seconds)
         output = _keep_tail(log, output_start)
     if not failure and (absent := [path.name for path in stage.files if not path.exists()]):
         failure = f"wrote no {', '.join(absent)}"
@@ -67,21 +66,12 @@ def _run(stage: Stage, deadline: float, log_path: Path) -> Verdict:
 
 
 def _execute(
-    command: Sequence[str],
-    environment: Mapping[str, str],
-    log: IO[bytes],
-    deadline: float,
-    grace_seconds: float,
+    command: Sequence[str], log: IO[bytes], deadline: float, grace_seconds: float
 ) -> str | None:
     """Why the command failed, or None."""
     try:
         process = subprocess.Popen(
-            command,
-            env={**os.environ, **environment},
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            process_group=0,
+            command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, process_group=0
         )
     except OSError as error:
         return f"{command[0]} could not be started: {error.strerror}"

@@ -20,7 +20,7 @@ CUDA_OUT_OF_MEMORY = 2  # as a status of the runtime and of the driver
 
 
 def serve(connection: Connection) -> None:
-    device = _open(connection.recv())
+    device = open_device(connection.recv())
     connection.send(device)
     trial: Trial | None = None
     while isinstance(device, Device) and (request := connection.recv()):
@@ -38,7 +38,7 @@ def serve(connection: Connection) -> None:
                 os._exit(1)  # the context may be dead, and each array would say so as it is freed
 
 
-def _open(start: Start) -> Device | Verdict:
+def open_device(start: Start) -> Device | Verdict:
     if start.arch:
         return Device(typical_target(start.arch), is_gpu=False)
     if reason := runtime.unavailable_reason():

@@ -27,6 +27,7 @@ def test_a_rehearsal_is_kept_out_of_the_results():
         ("--peers", "triton", "'triton' is none of cudnn"),
         ("--seconds", "nan", "above 0"),
         ("--seconds", "soon", "above 0"),
+        ("--candidates", "1.5", "an int above 0"),
     ],
 )
 def test_a_bad_option_is_named(capsys, option, value, message):

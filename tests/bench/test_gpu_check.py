@@ -1,19 +1,27 @@
 import fcntl
 import json
+import math
 import sys
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
+from typer.testing import CliRunner
 
 from bench.folder import RESULTS_DIR
-from bench.gpu_check import runner, stages
+from bench.gpu_check import runner, sanitized, stages
 from bench.gpu_check.__main__ import check, main
 from bench.gpu_check.runner import Stage
+from gpuconv.cli import app
+from gpuconv.errors import SetupError
 from gpuconv.families import FAMILIES
 from gpuconv.validation.report import Report
+from gpuconv.validation.runner import Runner
 from tests.bench.commands import REPOSITORY, python
+from tests.tuning.scene import with_direct_launch
 
+REPORT = REPOSITORY / "tests/validation/report_format_1.json"
 FILES = {"summary.txt", "log.txt", "tests.xml", "validation.json", "validation-huge.json"}
 FILES |= {"benchmark.json", "benchmark.md", "benchmark.png"}
 
@@ -86,21 +94,38 @@ def test_a_flood_of_output_is_cut_to_its_end(out, monkeypatch):
 def test_the_real_stages_fit_their_time_and_name_what_exists(tmp_path):
     real = stages.list_stages(tmp_path, rehearse=False)
     names = [stage.name for stage in real]
-    assert names == [
-        "probe",
-        "gated",
-        "tests",
-        "validation",
-        "huge",
-        "memcheck",
-        "racecheck",
-        "benchmark",
-    ]
+    assert " ".join(names) == "probe gated validation tests huge benchmark memcheck racecheck"
     assert sum(stage.share for stage in real) == stages.SECONDS < 8 * 60 - runner.GRACE_SECONDS
-    assert real[5].command(1)[0].endswith("compute-sanitizer")
+    assert real[-1].command(1)[0].endswith("compute-sanitizer")
     assert "standin" not in str([stage.command(1) for stage in real])
     assert all((REPOSITORY / path).exists() for path in stages.GPU_TESTS)
-    assert not any("--cases" in stage.command(1) for stage in real[5:7])  # so they have every tile
+
+
+@pytest.mark.parametrize("name", ["gated", "validation", "huge"])
+def test_the_validator_takes_each_real_command(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(Runner, "choose_device", mock.Mock(side_effect=SetupError("so far")))
+    (stage,) = (each for each in stages.list_stages(tmp_path, False) if each.name == name)
+    outcome = CliRunner().invoke(app, stage.command(1)[3:])
+    assert (outcome.exit_code, outcome.output) == (1, "error: so far\n")
+
+
+def test_the_sanitizer_gets_each_passed_sequence_of_kernels_once_and_the_families_in_turn():
+    passed, skipped = Report.load(REPORT).results
+    results = [replace(passed, algorithm="mma", kernels=[name]) for name in "aabc"]
+    results += [passed, replace(passed, kernels=[]), replace(skipped, kernels=["d"])]
+    checks = sanitized.families_in_turn(results)
+    assert [check.algorithm for check in checks] == ["mma", "direct", "mma", "mma"]
+    assert sorted(check.kernels[0] for check in checks) == ["a", "b", "c", "direct_float32"]
+
+
+def test_the_sanitized_program_fails_if_a_check_is_wrong_or_none_had_time(standin):
+    with mock.patch.object(standin.cupy.cuda, "set_allocator"):  # later tests want the pool
+        launches = len(standin.state.launches)
+        assert sanitized.main(REPORT, deadline=0) == 1
+        assert sanitized.main(REPORT, deadline=math.inf) == 0
+        assert [each.name for each in standin.state.launches[launches:]] == ["direct_float32"]
+        with with_direct_launch(block=(1, 1, 1)):
+            assert sanitized.main(REPORT, deadline=math.inf) == 1
 
 
 @pytest.mark.parametrize(
@@ -113,7 +138,7 @@ def test_a_gated_family_goes_first_and_is_left_out_unless_it_passed(
     monkeypatch.setitem(FAMILIES, "new", SimpleNamespace(NEEDS_VALIDATION=True, ARCHS=["sm_90"]))
     (tmp_path / "arch.txt").write_text(arch)
     if has_passed is not None:
-        report = Report.load(REPOSITORY / "tests/validation/report_format_1.json")
+        report = Report.load(REPORT)
         report.results = [replace(report.results[0], status="passed" if has_passed else "hang")]
         report.planned, report.error = 1, None
         (tmp_path / "validation-gated.json").write_text(report.to_json())
@@ -124,16 +149,13 @@ def test_a_gated_family_goes_first_and_is_left_out_unless_it_passed(
 
     assert "new" in families_of("gated") if arch == "sm_90" else not commands["gated"]
     assert ("--without=new" in commands["tests"]) == is_left_out
-    for stage in ("validation", "huge", "memcheck", "racecheck"):
+    for stage in ("validation", "huge"):
         assert ("new" not in families_of(stage)) == is_left_out
         assert "direct" in families_of(stage)
 
 
-def test_a_stage_may_have_nothing_to_do_or_an_environment_of_its_own(tmp_path, out):
-    idle = Stage("idle", 1, lambda _: [], (tmp_path / "never.json",))
-    assert check(
-        [idle, replace(shell("b", 'test "$A" = 1'), environment={"A": "1"})], 600, out, False
-    )
+def test_a_stage_may_have_nothing_to_do(tmp_path, out):
+    assert check([Stage("idle", 1, lambda _: [], (tmp_path / "never.json",))], 600, out, False)
     assert "nothing to do" in (out / "summary.txt").read_text()
 
 
@@ -148,6 +170,14 @@ def test_a_rehearsal_is_kept_out_of_the_results(capsys):
     with pytest.raises(SystemExit):
         main(["--rehearse", "--out", str(RESULTS_DIR / "mine")])
     assert "is for runs on real GPUs" in capsys.readouterr().err
+
+
+def test_the_results_of_an_earlier_run_are_never_replaced(out, capsys):
+    (out / "benchmark.json").write_text("rare")
+    with pytest.raises(SystemExit):
+        main(["--out", str(out)])
+    assert "holds the results of an earlier run" in capsys.readouterr().err
+    assert [path.read_text() for path in out.iterdir()] == ["rare"]
 
 
 @pytest.mark.thorough

@@ -3,6 +3,7 @@
 import io
 import json
 import sys
+from pathlib import Path
 
 import matplotlib.image
 import pytest
@@ -11,6 +12,9 @@ from bench import folder, plot, scores, table
 from bench.results import Candidate, Figure, Outcome, Status
 from gpuconv.nvml import Reading
 from tests.bench.reports import report, row, timed
+
+# Users have files like this one, whose times are made up. Never edit it.
+FORMAT_1 = Path(__file__).with_name("benchmark_format_1.json")
 
 NOT_TIMED = [Status.MISSING, Status.FAILED, Status.OUT_OF_MEMORY, Status.WRONG, Status.NOT_RUN]
 
@@ -98,6 +102,32 @@ def test_saving_leaves_three_whole_files(tmp_path, rows):
     assert saved["rehearsal"] is True
     assert len(saved["rows"]) == len(rows)
     assert "REHEARSAL" in (tmp_path / "benchmark.md").read_text()
+
+
+def sample_report():
+    launch = {"name": "first", "grid": (4, 1, 1), "block": (64, 1, 1), "shared_bytes": 0}
+    first = Candidate("first", "mma", 8.0, [launch | {"estimated_us": 8.0}], timed(10.0))
+    only = row(candidates=[first], gpu=Reading(1980, 2619, 50, ("power cap",), 5000))
+    figures = [Figure(scores.COPY_RATE, 2000.0), Figure(scores.matmul_rate("float16"), 500.0)]
+    return report([only], figures)
+
+
+def assert_keeps(now, stored):
+    """`now` may have gained keys."""
+    if isinstance(stored, dict | list):
+        for key in stored if isinstance(stored, dict) else range(len(stored)):
+            assert_keeps(now[key], stored[key])
+    else:
+        assert now == pytest.approx(stored)
+
+
+def test_the_json_still_has_all_of_format_1(tmp_path):
+    folder.save(sample_report(), tmp_path)
+    assert_keeps(
+        *(json.loads(path.read_text()) for path in (tmp_path / folder.JSON_FILE, FORMAT_1))
+    )
+    with pytest.raises(ValueError, match="results of an earlier run"):
+        folder.choose_folder(tmp_path, sample_report())
 
 
 def test_the_plot_follows_the_times():
