@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from gpuconv.dtypes import POISON_BYTE
-from gpuconv.emulator.global_memory import GlobalMemory, Region, Writers, host_address
+from gpuconv.emulator.global_memory import GlobalMemory, Region, host_address
+from gpuconv.emulator.global_races import Handover, Writers
 from gpuconv.emulator.lanes import Array
 from gpuconv.emulator.tensor_map import encode_tensor_map
 from gpuconv.errors import EmulationError
@@ -47,7 +48,9 @@ class Buffers:
                 writable=name in (OUTPUT, WORKSPACE),
             )
         if is_whole_run and plan.launches:
-            self._regions[OUTPUT].writers = Writers(self._regions[OUTPUT])
+            for region in (self._regions[OUTPUT], self._regions[WORKSPACE]):
+                region.writers = Writers(region.array, region.footprint)
+            self._regions[WORKSPACE].handover = Handover(plan.workspace_bytes)
 
     def arguments_of(self, launch: Launch) -> list[bytes]:
         return [self._encode(argument, launch) for argument in launch.arguments]

@@ -38,7 +38,7 @@ class Cohort:
     # A bit for each register that some inactive lane will read. The others can be overwritten
     # whole, which is faster and keeps a uniform value uniform inside a branch.
     preserved: int = 0
-    # mma operands as matrices, by their registers, with the values that they were made from.
+    # Operands of mma and sums of wgmma as matrices, by their registers, with the values in those.
     matrices: dict[tuple[object, ...], tuple[list[Array], Array]] = field(default_factory=dict)
     # wgmma that have been issued and not yet multiplied: by their form, a place and operands.
     queued_wgmma: dict[Any, tuple[str, list[Array]]] = field(default_factory=dict)

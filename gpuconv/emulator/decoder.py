@@ -111,6 +111,13 @@ def split_vector(operand: str) -> list[str]:
     return operand.strip("{}").split(",")
 
 
+def registers_of(operand: str, count: int) -> list[str]:
+    registers = split_vector(operand)
+    if len(registers) != count:
+        raise Fault(f"expected {count} registers, got {len(registers)}")
+    return registers
+
+
 class Decoder:
     """One instruction being decoded. Whatever modifier nobody takes is a fault."""
 

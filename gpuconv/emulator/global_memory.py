@@ -1,7 +1,6 @@
 """Global memory: host arrays mapped at addresses, and the rules for touching them."""
 
 import bisect
-import math
 from collections.abc import Iterator
 from types import SimpleNamespace
 
@@ -10,6 +9,7 @@ import numpy as np
 from gpuconv.emulator.counters import IDLE, Counters, GlobalTraffic
 from gpuconv.emulator.fault import Fault
 from gpuconv.emulator.footprint import Footprint
+from gpuconv.emulator.global_races import Handover, Writers
 from gpuconv.emulator.lanes import (
     EVERY_LANE,
     Array,
@@ -23,7 +23,6 @@ from gpuconv.emulator.lanes import (
 from gpuconv.emulator.parser import Instruction
 
 _WIDEST_ACCESS_BYTES = 32
-_NEVER_WRITTEN = -1
 
 
 def host_address(array: Array) -> int:
@@ -48,6 +47,7 @@ class Region:
         self.start = address + self.footprint.lowest_offset_bytes
         self.end = self.start + self.footprint.span_bytes
         self.writers: Writers | None = None
+        self.handover: Handover | None = None
         # Padded so that it can be viewed in units of any width. No access lands in the padding.
         self._origin = self.start - self.start % _WIDEST_ACCESS_BYTES
         padded_bytes = self.end - self._origin + -self.end % _WIDEST_ACCESS_BYTES
@@ -70,42 +70,6 @@ class Region:
             f"byte {address - self.address} of {self.name} "
             f"(shape {self.array.shape}, strides {self.array.strides} B)"
         )
-
-
-class Writers:
-    """Which thread last wrote each part of a region. Threads are numbered on across launches."""
-
-    def __init__(self, region: Region) -> None:
-        self._region = region
-        # A cell is an element, until a kernel writes part of one.
-        self._cell_bytes = math.gcd(region.array.itemsize, region.start, *region.array.strides)
-        self._threads = np.full(region.footprint.owned_bytes // self._cell_bytes, _NEVER_WRITTEN)
-
-    def record(self, addresses: Array, width_bytes: int, threads: Array, oldest: int) -> Array:
-        """Note a store. Return where another thread, numbered `oldest` or more, wrote there too."""
-        if width_bytes < self._cell_bytes:
-            self._threads = self._threads.repeat(self._cell_bytes // width_bytes)
-            self._cell_bytes = width_bytes
-        cells = self._cells(addresses - self._region.start, width_bytes)
-        earlier = self._threads[cells]
-        self._threads[cells] = threads
-        clashes = ((earlier >= oldest) & (earlier != threads)) | (self._threads[cells] != threads)
-        return np.asarray(clashes.any(axis=0))
-
-    def unwritten_elements(self) -> Array:
-        """The indices of the elements of which some byte was never written, one to a row."""
-        region, array = self._region, self._region.array
-        if not (self._threads == _NEVER_WRITTEN).any():
-            return np.empty((0, array.ndim), int)
-        indices = np.indices(array.shape).reshape(array.ndim, -1).T
-        offsets = indices @ np.array(array.strides) + region.address - region.start
-        missing = self._threads[self._cells(offsets, array.itemsize)] == _NEVER_WRITTEN
-        return np.asarray(indices[missing.any(axis=0)])
-
-    def _cells(self, offsets: Array, width_bytes: int) -> Array:
-        firsts = self._region.footprint.number(offsets) // self._cell_bytes
-        cells: Array = firsts + np.arange(width_bytes // self._cell_bytes)[:, None]
-        return cells
 
 
 class GlobalMemory:
@@ -208,7 +172,9 @@ class GlobalPort:
             if region.writers is not None:
                 threads = thread_numbers.take(chosen)
                 oldest = self._memory.threads_launched
-                clashes = region.writers.record(targets, width_bytes, threads, oldest)
+                clashes = region.writers.record(
+                    targets - region.start, width_bytes, threads, oldest
+                )
                 if clashes.any():
                     place = region.describe(int(targets[clashes.argmax()]))
                     lane = divmod(int(chosen[clashes.argmax()]), shape[1])
@@ -258,6 +224,10 @@ class GlobalPort:
             if not region.footprint.is_dense:
                 gaps = region.footprint.has_gap(safe - region.start, sizes_bytes)
                 fault_if(gaps, members, "outside the view's own elements")
+            if region.handover is not None:
+                oldest = self._memory.threads_launched
+                both = region.handover.record(safe - region.start, oldest, is_write=verb == "write")
+                fault_if(both, members, "one launch both reads and writes a sector")
             yield region, safe, members
             if others is None or not others.any():
                 return

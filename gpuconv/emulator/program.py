@@ -14,7 +14,7 @@ from gpuconv.emulator.fault import Fault
 from gpuconv.emulator.flow import live_on_entry, rank_nodes
 from gpuconv.emulator.hopper.accumulators import check_accumulators
 from gpuconv.emulator.instructions import decode_step
-from gpuconv.emulator.instructions.waiting import may_wait, needs_waits
+from gpuconv.emulator.instructions.waiting import check_retries, may_wait, needs_waits
 from gpuconv.emulator.instructions.wgmma import finish_products
 from gpuconv.emulator.lanes import Array, narrow
 from gpuconv.emulator.parser import Entry, Instruction, parse_entry
@@ -81,6 +81,7 @@ def load_program(ptx: str, name: str) -> Program:
         runs = [_decode_run(span, run_at, has_waits) for span in spans]
         successors = _successors(runs)
         if has_waits:
+            check_retries(entry.instructions)
             check_accumulators(spans, successors)
     except Fault as fault:
         raise EmulationError(f"kernel {name} at {fault.place}: {fault}") from None

@@ -69,9 +69,11 @@ def round_to_bfloat16(value: Array, mode: str) -> Array:
 def round_to_tf32(value: Array, mode: str) -> Array:
     """The bits of float32 values rounded in mode rn, rna or rz to 10 bits of fraction."""
     bits: Array = value.view(np.uint32)
+    # For rna ptxas emits code that only cuts a NaN short, which can leave an infinity.
+    nan = bits if mode == "rna" else 0x7FFFFFFF
     if mode != "rz":
         bits = bits + (0x1000 if mode == "rna" else 0xFFF + (bits >> 13 & 1))
-    return np.where(np.isnan(value), 0x7FFFFFFF, bits) & np.uint32(0xFFFFE000)
+    return np.where(np.isnan(value), nan, bits) & np.uint32(0xFFFFE000)
 
 
 def flush_subnormals(value: Array) -> Array:

@@ -109,6 +109,14 @@ def test_shuffles(call, source):
     assert run_cuda(f"y[t] = {call};")[0][:64].tolist() == [source(t) for t in range(64)]
 
 
+@pytest.mark.parametrize(("members", "leader"), [(32, 31), (5, 4)])
+def test_an_election_is_not_won_by_lane_0(members, leader):
+    code = f"""mov.u32 d, 0; setp.lt.u32 q, a, {members};
+        @q elect.sync d|p, {2**members - 1}; and.pred p, p, q; @p add.u32 d, d, 100;"""
+    result = evaluate(code, np.uint32, np.arange(32, dtype=np.uint32))
+    assert result.tolist() == [leader] * leader + [100 + leader] + [0] * (32 - members)
+
+
 @pytest.mark.parametrize("count", [1, 2, 4])
 @pytest.mark.parametrize("suffix", ["", ".trans"])
 def test_ldmatrix_and_stmatrix(count, suffix):

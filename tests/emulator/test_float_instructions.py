@@ -235,6 +235,11 @@ def test_narrowing(to, source, mode):
     assert_same(result, specials)
 
 
+def test_rounding_away_to_tf32_cuts_a_nan_short():
+    nans = np.uint32([0x7F800001, 0xFF801FFF, 0x7F802001])
+    assert_same(evaluate("cvt.rna.tf32.f32", np.float32, nans), [math.inf, -math.inf, math.nan])
+
+
 @pytest.mark.parametrize("t", ["f16", "bf16"])
 def test_pairs_and_widening(t):
     a, b = every_mix(SPECIALS, 2, np.float32)

@@ -157,6 +157,33 @@ def test_launches_run_in_order_through_a_poisoned_workspace():
     assert ".entry k" in gpu.launches[0].ptx
 
 
+@pytest.mark.parametrize(
+    ("right", "wrong", "message"),
+    [
+        (COPY, COPY + "if (t == 1) *(float*)(to - 4) = 0;", "two threads .* of workspace"),
+        (COPY, COPY + "if (t == 1) to[-1] = 0;", "two threads .* of workspace"),
+        (COPY, COPY + "*(float*)from = 0;", "both reads and writes a sector: global write"),
+        (
+            COPY + "*(float*)to += *(volatile float*)x;",
+            COPY + "*(float*)to += *(volatile float*)y;",
+            "both reads and writes a sector: global read",
+        ),
+    ],
+)
+def test_races_in_the_workspace(right, wrong, message):
+    x, first, second = numbers(2, 4), Pointer("workspace"), Pointer("workspace", 32)
+
+    def relay(body):
+        hops = [(COPY, "x", first), (body, first, second), (COPY, second, "out")]
+        launches = (make_launch(hop, x.shape, x.strides, x.strides, *ends) for hop, *ends in hops)
+        with emulate() as gpu:
+            return gpu.run(make_plan(x, *launches, workspace_bytes=64), {"x": x, "out": -x})
+
+    np.testing.assert_array_equal(relay(right), x)
+    with pytest.raises(EmulationError, match=message):
+        relay(wrong)
+
+
 def test_nothing_runs_unless_everything_compiles():
     x, out = numbers(2, 4), np.zeros((2, 4), np.float32)
     launches = (make_launch(body, x.shape, x.strides, x.strides) for body in (COPY, "nonsense"))

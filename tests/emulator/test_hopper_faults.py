@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from gpuconv.compiler import compile_source
-from gpuconv.emulator.global_memory import GlobalMemory, Writers
+from gpuconv.emulator.global_memory import GlobalMemory
+from gpuconv.emulator.global_races import Writers
 from gpuconv.emulator.launch import run_kernel
 from gpuconv.emulator.tensor_map import encode_tensor_map
 from gpuconv.errors import EmulationError
@@ -73,7 +74,7 @@ def run(mistake=None, rows=696, depth=168, blocks=2, ptx=None, edit_maps=None, *
         )
         tensor = replace(tensor, **(edit_maps or {}).get(name, {}))
         arguments.append(encode_tensor_map(tensor, region.address))
-    region.writers = Writers(region)
+    region.writers = Writers(y, region.footprint)
     numbers = -(-rows // 64), -(-depth // 64), [None, *MISTAKES].index(mistake)
     arguments += [np.int32(number).tobytes() for number in numbers]
     options.setdefault("shared_bytes", SHARED_BYTES)
@@ -112,6 +113,11 @@ def test_a_mistake_is_caught_at_its_line(mistake):
         (".target sm_90a", ".target sm_90", "needs sm_90a"),
         (".minnctapersm 1", "", "ptxas ignores setmaxnreg"),
         ("dec.sync.aligned.u32 24", "inc.sync.aligned.u32 24", "cannot raise 168 registers to 24"),
+        (
+            "setmaxnreg.inc.sync.aligned.u32 240;",
+            "{ .reg .pred one; elect.sync _|one, -1; @one setmaxnreg.inc.sync.aligned.u32 240; }",
+            "warp divergence",
+        ),
         ("aligned.u32 240", "aligned.u32 236", "multiple of 8"),
         ("m64n64k16.f32", "m64n64k8.f32", "unknown form of wgmma"),
         (", 256;", ", 288;", "deadlock"),

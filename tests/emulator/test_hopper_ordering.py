@@ -8,6 +8,11 @@ from gpuconv.errors import EmulationError
 from gpuconv.plan import Box, Column, Pointer, TensorMap
 from tests.emulator.harness import aligned, launch
 
+
+def wait(barrier, parity, retry="@!p bra again;"):
+    return f"{{ again: mbarrier.try_wait.parity.shared.b64 p, [{barrier}], {parity}; {retry} }}"
+
+
 WORDS = {
     "write": "st.shared.b32 [own], lane;",
     "read": "ld.shared.b32 value, [own]; st.global.b32 [out], value;",
@@ -24,11 +29,15 @@ WORDS = {
     "arrive": "@first mbarrier.arrive.shared.b64 _, [bars];",
     "arrive_back": "@first mbarrier.arrive.shared.b64 _, [bars+8];",
     "arrive_elsewhere": "@first mbarrier.arrive.shared.b64 _, [tile];",
-    "wait_0": "mbarrier.try_wait.parity.shared.b64 p, [bars], 0;",
-    "wait_1": "mbarrier.try_wait.parity.shared.b64 p, [bars], 1;",
-    "wait_2": "mbarrier.try_wait.parity.shared.b64 p, [bars], 2;",
-    "wait_back": "mbarrier.try_wait.parity.shared.b64 p, [bars+8], 0;",
-    "pause": "mbarrier.try_wait.parity.shared.b64 p, [bars+16], 1;",  # orders nothing
+    "wait_0": wait("bars", 0),
+    "wait_1": wait("bars", 1),
+    "wait_2": wait("bars", 2),
+    "wait_back": wait("bars+8", 0),
+    "pause": wait("bars+16", 1),  # orders nothing
+    "try_once": wait("bars", 1, retry=""),
+    "try_until_failure": wait("bars", 1, retry="@p bra again;"),
+    "sync_in_parts": "@first bar.sync 1, 64; @!first bar.sync 1, 64;",
+    "unaligned_sync_in_parts": "@first barrier.sync 1, 64; @!first barrier.sync 1, 64;",
     "expect": "@first mbarrier.arrive.expect_tx.shared.b64 _, [bars], 128;",
     "load": "@first cp.async.bulk.tensor.2d.shared::cta.global.mbarrier::complete_tx::bytes"
     " [tile], [map, {0, 1}], [bars];",
@@ -82,6 +91,7 @@ EVERY_OTHER_ROW = np.r_[116:132, 148:164]
     in_both_orders(
         [
             ("write signal", "sync read", LANES),
+            ("write signal", "unaligned_sync_in_parts read", LANES),
             ("write syncwarp arrive", "wait_0 read", LANES),
             ("write syncwarp read_neighbour read", "", LANES),
             ("copy copy_wait signal", "sync read", COPIED),
@@ -118,6 +128,9 @@ def test_ordered_accesses_pass(first, second, expected):
             ("arrive wait_0", "pause pause arrive", "may count towards that one"),
             ("signal pause pause signal", "sync sync", "may count towards that one"),
             ("sync", "sync_2", "deadlock"),
+            ("signal", "sync_in_parts", "warp divergence"),
+            ("try_once", "", "no branch repeats it"),
+            ("try_until_failure", "", "no branch repeats it"),
             ("sync_96", "", "no barrier 1 for 96 threads"),
             ("arrive_elsewhere", "", "no mbarrier has been initialised"),
             ("wait_2", "", "parity must be 0 or 1"),

@@ -7,37 +7,14 @@ i-th word of that row.
 import numpy as np
 
 from gpuconv.emulator.cohort import Cohort, Step
-from gpuconv.emulator.decoder import Decode, Decoder, split_vector
-from gpuconv.emulator.fault import Fault
+from gpuconv.emulator.decoder import Decode, Decoder, registers_of
 from gpuconv.emulator.instructions.memory import decode_space
-from gpuconv.emulator.lanes import Array, by_warp, forbid, raw_dtype, widen
+from gpuconv.emulator.instructions.teams import check_whole_warps, decode_aligned
+from gpuconv.emulator.lanes import Array, by_warp, raw_dtype, widen
 from gpuconv.target import WARP_THREADS
 
 TILE_ROWS = 8
 _ROW_BYTES = 16
-
-
-def check_whole_warps(cohort: Cohort) -> None:
-    if cohort.active.shape[1] > 1:
-        warps = by_warp(cohort.active, cohort.shape[1])
-        forbid(
-            ~warps.all(axis=2).repeat(WARP_THREADS, axis=1),
-            cohort.active,
-            lambda _: "warp divergence: all 32 lanes must run this instruction together",
-        )
-
-
-def decode_aligned(decoder: Decoder, team_threads: int = WARP_THREADS) -> None:
-    decoder.expect("sync")
-    decoder.expect("aligned")
-    decoder.team_threads = team_threads
-
-
-def registers_of(operand: str, count: int) -> list[str]:
-    registers = split_vector(operand)
-    if len(registers) != count:
-        raise Fault(f"expected {count} registers, got {len(registers)}")
-    return registers
 
 
 def _decode_tiles(decoder: Decoder) -> tuple[int, bool]:

@@ -14,7 +14,7 @@ from gpuconv.emulator.decoder import (
     Decode,
     Decoder,
     parse_integer,
-    split_vector,
+    registers_of,
 )
 from gpuconv.emulator.fault import Fault
 from gpuconv.emulator.lanes import Array, forbid, narrow, raw_dtype, widen
@@ -99,9 +99,7 @@ def _decode_elements(decoder: Decoder, operand: str) -> tuple[str, list[str]]:
     decoder.take(*_CACHE_HINTS[decoder.mnemonic])
     decoder.take(*_EVICTION_HINTS)
     count = int((decoder.take("v2", "v4", "v8") or "v1")[1:])
-    ptx_type, elements = decoder.expect(*_TYPES), split_vector(operand)
-    if len(elements) != count:
-        raise Fault(f"expected {count} registers, got {len(elements)}")
+    ptx_type, elements = decoder.expect(*_TYPES), registers_of(operand, count)
     if count * DTYPES[ptx_type].itemsize > 16:
         decoder.require(100)
     return ptx_type, elements

@@ -13,15 +13,11 @@ import numpy as np
 
 from gpuconv.emulator.accumulation import current_truncation
 from gpuconv.emulator.cohort import Cohort, Step
-from gpuconv.emulator.decoder import DTYPES, Decode, Decoder
+from gpuconv.emulator.decoder import DTYPES, Decode, Decoder, registers_of
 from gpuconv.emulator.fault import Fault
 from gpuconv.emulator.instructions.convert import widen_bfloat16
-from gpuconv.emulator.instructions.matrix import (
-    TILE_ROWS,
-    check_whole_warps,
-    decode_aligned,
-    registers_of,
-)
+from gpuconv.emulator.instructions.matrix import TILE_ROWS
+from gpuconv.emulator.instructions.teams import check_whole_warps, decode_aligned
 from gpuconv.emulator.lanes import Array, widen
 from gpuconv.emulator.rounding import fma_float64
 from gpuconv.target import WARP_THREADS

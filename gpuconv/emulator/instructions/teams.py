@@ -1,14 +1,15 @@
-"""Splits the active lanes into teams, for instructions that are run block by block."""
+"""Lanes that run an instruction together: finding them, and checking that they are whole."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from gpuconv.emulator.cohort import Cohort
+from gpuconv.emulator.decoder import Decoder
 from gpuconv.emulator.hopper.clocks import Threads
 from gpuconv.emulator.hopper.waits import Team
 from gpuconv.emulator.lanes import Array, forbid, widen
-from gpuconv.target import WARPGROUP_THREADS
+from gpuconv.target import WARP_THREADS, WARPGROUP_THREADS
 
 
 def teams(cohort: Cohort, place: str, *values: Array) -> Iterator[tuple[Team, list[int]]]:
@@ -37,13 +38,29 @@ def warpgroup_numbers(cohort: Cohort) -> Array:
     return np.arange(cohort.shape[1])[None] // WARPGROUP_THREADS
 
 
+def decode_aligned(decoder: Decoder, team_threads: int = WARP_THREADS) -> None:
+    decoder.expect("sync")
+    decoder.expect("aligned")
+    decoder.team_threads = team_threads
+
+
+def check_whole_warps(cohort: Cohort) -> None:
+    _check_whole(cohort, "warp", WARP_THREADS)
+
+
 def check_whole_warpgroups(cohort: Cohort) -> None:
-    rows, threads = len(cohort.active), cohort.shape[1]
-    padded = np.zeros((rows, threads + -threads % WARPGROUP_THREADS), bool)
+    _check_whole(cohort, "warpgroup", WARPGROUP_THREADS)
+
+
+def _check_whole(cohort: Cohort, team: str, team_threads: int) -> None:
+    (rows, columns), threads = cohort.active.shape, cohort.shape[1]
+    if columns == 1 and threads % team_threads == 0:
+        return
+    padded = np.zeros((rows, threads + -threads % team_threads), bool)
     padded[:, :threads] = cohort.active
-    is_whole = padded.reshape(rows, -1, WARPGROUP_THREADS).all(axis=2)
+    is_whole = padded.reshape(rows, -1, team_threads).all(axis=2)
     forbid(
-        ~is_whole.repeat(WARPGROUP_THREADS, axis=1)[:, :threads],
+        ~is_whole.repeat(team_threads, axis=1)[:, :threads],
         cohort.active,
-        lambda _: "warpgroup divergence: all 128 threads must run this instruction together",
+        lambda _: f"{team} divergence: all {team_threads} lanes must run this instruction together",
     )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuconv.emulator.cohort import Cohort, Step
-from gpuconv.emulator.decoder import Decode, Decoder
+from gpuconv.emulator.decoder import Decode, Decoder, registers_of
 from gpuconv.emulator.fault import Fault
 from gpuconv.emulator.hopper.clocks import Agent
 from gpuconv.emulator.hopper.layouts import CHUNK_BYTES, Chunks, copy_chunks
@@ -15,7 +15,6 @@ from gpuconv.emulator.hopper.replay import Replay
 from gpuconv.emulator.hopper.trace import TracedMemory
 from gpuconv.emulator.hopper.traversal import row_bytes, traverse
 from gpuconv.emulator.hopper.waits import Team
-from gpuconv.emulator.instructions.matrix import registers_of
 from gpuconv.emulator.instructions.memory import window_start
 from gpuconv.emulator.instructions.teams import teams
 from gpuconv.emulator.instructions.waiting import decode_group

@@ -1,6 +1,7 @@
 """mbarriers, named barriers, fences and setmaxnreg."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -10,12 +11,16 @@ from gpuconv.emulator.fault import Fault
 from gpuconv.emulator.hopper.register_pool import REGISTER_COUNTS
 from gpuconv.emulator.hopper.replay import Replay
 from gpuconv.emulator.hopper.waits import Team, Waits
-from gpuconv.emulator.instructions.matrix import decode_aligned
 from gpuconv.emulator.instructions.memory import window_start
-from gpuconv.emulator.instructions.teams import teams, warpgroup_numbers
+from gpuconv.emulator.instructions.teams import (
+    check_whole_warps,
+    decode_aligned,
+    teams,
+    warpgroup_numbers,
+)
 from gpuconv.emulator.lanes import EVERY_LANE, Array
 from gpuconv.emulator.parser import Instruction
-from gpuconv.target import MBARRIER_BYTES
+from gpuconv.target import MBARRIER_BYTES, WARP_THREADS
 
 
 def may_wait(instruction: Instruction) -> bool:
@@ -32,6 +37,15 @@ def needs_waits(instruction: Instruction) -> bool:
         is_plain = len(operands) == 1 and operands[0].isdigit()
         return not (is_plain or ".warp" in opcode or ".red" in opcode)
     return opcode.startswith(("mbarrier", "wgmma", "setmaxnreg", "fence", "cp.async.bulk"))
+
+
+def check_retries(instructions: Sequence[Instruction]) -> None:
+    """A try_wait blocks here, but on a GPU it may give up. So a loop must try it again."""
+    for index, (wait, after) in enumerate(itertools.pairwise(instructions)):
+        if wait.opcode.startswith("mbarrier.try_wait"):
+            on_failure = after.opcode.startswith("bra") and after.guard == f"!{wait.operands[0]}"
+            if not on_failure or after.scope.find_label(after.operands[0]) != index:
+                raise Fault("a try_wait may fail, and no branch repeats it", place=wait.place)
 
 
 def _decode_mbarrier(decoder: Decoder) -> Step:
@@ -67,7 +81,7 @@ def _decode_mbarrier(decoder: Decoder) -> Step:
         for team, values in teams(cohort, place, addresses, *(read(cohort) for read in readers)):
             action(cohort.waits, team, *values)
         if flag is not None:
-            cohort.write(flag, EVERY_LANE)  # it never runs out of time
+            cohort.write(flag, EVERY_LANE)  # it never runs out of time: see `check_retries`
 
     return step
 
@@ -79,13 +93,17 @@ def _expect_and_arrive(waits: Waits, team: Team, address: int, size_bytes: int) 
 
 def decode_named_barrier(decoder: Decoder) -> Step:
     decoder.take("cta")
-    decoder.take("aligned")
+    is_aligned = decoder.mnemonic == "bar" or decoder.take("aligned")
+    if is_aligned:
+        decoder.team_threads = WARP_THREADS
     waits = decoder.expect("sync", "arrive") == "sync"
     operands = decoder.operands(1, 2) if waits else decoder.operands(2)
     readers = [decoder.low_part(operand, "u32") for operand in operands]
     place = decoder.instruction.place
 
     def step(cohort: Cohort) -> None:
+        if is_aligned:
+            check_whole_warps(cohort)
         values: list[Array] = [read(cohort) for read in readers]
         whole_block = np.array([[cohort.shape[1]]])
         for team, (number, count, *_) in teams(cohort, place, *values, whole_block):
@@ -136,6 +154,7 @@ def _decode_set_registers(decoder: Decoder) -> Step:
         raise Fault(f"the count must be a multiple of 8 from 24 to 256, got {count}")
 
     def step(cohort: Cohort) -> None:
+        check_whole_warps(cohort)
         for team, (warpgroup,) in teams(cohort, place, warpgroup_numbers(cohort)):
             poll = cohort.register_pool.request(team, warpgroup, count, grows=grows)
             cohort.waits.park(team, poll)

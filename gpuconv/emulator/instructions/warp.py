@@ -101,9 +101,10 @@ def _decode_elect(decoder: Decoder) -> Step:
         member_masks = members(cohort)
         _check_members(cohort, member_masks)
         present = member_masks & _ballot(cohort.active, cohort)
-        lowest = np.bitwise_count(~present & (present - 1)).astype(np.uint32)
-        cohort.write(destination, lowest)
-        cohort.write(is_leader, lowest == _lane_ids(cohort))
+        # PTX leaves the choice open. The highest lane shows up a kernel that counts on lane 0.
+        highest = (np.frexp(present)[1] - 1).astype(np.uint32)
+        cohort.write(destination, highest)
+        cohort.write(is_leader, highest == _lane_ids(cohort))
 
     return step
 

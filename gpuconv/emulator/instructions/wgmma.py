@@ -14,15 +14,15 @@ import numpy as np
 
 from gpuconv.emulator.accumulation import current_truncation
 from gpuconv.emulator.cohort import Cohort, Step
-from gpuconv.emulator.decoder import Decode, Decoder, parse_integer
+from gpuconv.emulator.decoder import Decode, Decoder, parse_integer, registers_of
 from gpuconv.emulator.fault import Fault
 from gpuconv.emulator.hopper.layouts import operand_chunks
 from gpuconv.emulator.hopper.replay import Replay
 from gpuconv.emulator.hopper.waits import Team
-from gpuconv.emulator.instructions.matrix import decode_aligned, registers_of
 from gpuconv.emulator.instructions.mma import TO_SUM_TYPE
 from gpuconv.emulator.instructions.teams import (
     check_whole_warpgroups,
+    decode_aligned,
     teams,
     warpgroup_numbers,
 )
