@@ -40,7 +40,8 @@ def build(job: Job) -> Binary:
         [name.encode() for name in job.headers],
     )
     try:
-        options = [option.encode() for option in job.options]
+        # Where there is a driver, NVRTC has a cache of its own, whose hits lack ptxas's report.
+        options = [option.encode() for option in (*job.options, "--no-cache")]
         (status,) = _bindings().nvrtcCompileProgram(program, len(options), options)
         log = _as_text(_fetch(program, "ProgramLog"))
         if status:

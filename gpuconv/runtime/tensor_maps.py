@@ -11,7 +11,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import cupy
-from cupy.cuda.function import CPointer
 
 from gpuconv.plan import Box, TensorMap
 
@@ -24,7 +23,6 @@ ADDRESSES_PER_MAP = 64
 _ELEMENTS = {"float16": (6, 2), "float32": (7, 4), "bfloat16": (9, 2), "tfloat32": (11, 4)}
 _SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
 _NO_INTERLEAVE, _L2_PROMOTION_128_BYTES, _FILL_WITH_ZEROS = 0, 2, 0
-_INVALID_CONTEXT = 201
 _ENCODERS_SINCE = 12_000
 
 # Drivers up to this version may tell TMA that a small tensor has 128 KiB of memory behind it.
@@ -33,17 +31,12 @@ _LAST_OVERREACHING_DRIVER = 13_010
 _LARGE_TENSOR_BYTES = 128 * 1024
 _LARGE_TENSOR_BIT = 1 << 21
 
+_Map = ctypes.c_char * MAP_BYTES
 _Storage = ctypes.c_char * (MAP_BYTES + MAP_ALIGNMENT_BYTES)
 
 
-class _Encoded(CPointer):  # type: ignore[misc]
-    """An argument that owns its bytes, which never change. A captured launch copies them too."""
-
-    __slots__ = ("storage",)
-
-
 def encoder_of(tensor: TensorMap) -> Callable[[int], Any]:
-    """A function from the tensor's address to the kernel's argument. Threads may share it."""
+    """A function from the tensor's address to the bytes of its map, which never change."""
     name = "cuTensorMapEncodeTiled" if isinstance(tensor.copy, Box) else "cuTensorMapEncodeIm2col"
     function, rest = _driver_function(name), _arguments_after_address(tensor)
     element, rank = _ELEMENTS[tensor.element][0], len(tensor.sizes)
@@ -52,21 +45,14 @@ def encoder_of(tensor: TensorMap) -> Callable[[int], Any]:
     @functools.lru_cache(maxsize=ADDRESSES_PER_MAP)
     def encode(address: int) -> Any:
         storage = _Storage()
-        start = ctypes.addressof(storage)
-        start += -start % MAP_ALIGNMENT_BYTES
-        arguments = (ctypes.c_void_p(start), element, rank, ctypes.c_void_p(address), *rest)
-        status = function(*arguments)
-        if status == _INVALID_CONTEXT:  # a new thread has none until it uses the GPU
-            cupy.cuda.runtime.setDevice(cupy.cuda.get_device_id())
-            status = function(*arguments)
+        encoded = _Map.from_buffer(storage, -ctypes.addressof(storage) % MAP_ALIGNMENT_BYTES)
+        status = function(encoded, element, rank, ctypes.c_void_p(address), *rest)
         if status:
             error = cupy.cuda.driver.CUDADriverError(status)
             error.add_note(f"{name} refused {tensor} at {address:#x}")
             raise error
         if is_overreaching:
-            ctypes.c_uint64.from_address(start + 8).value &= ~_LARGE_TENSOR_BIT
-        encoded = _Encoded(start)
-        encoded.storage = storage
+            ctypes.c_uint64.from_buffer(encoded, 8).value &= ~_LARGE_TENSOR_BIT
         return encoded
 
     return encode

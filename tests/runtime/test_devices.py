@@ -105,21 +105,21 @@ def test_a_warm_call_plans_compiles_and_loads_nothing(machine):
     x, w = operands(np.float16)
     gpuconv.conv2d(*machine.upload(*operands(np.float16)))
     on_gpu = machine.upload(x, w)
-    with mock.patch("gpuconv.runtime.gpu._LoadedPlan", side_effect=AssertionError("a new plan")):
+    with mock.patch("gpuconv.runtime.gpu.PreparedPlan", side_effect=AssertionError("a new plan")):
         y = gpuconv.conv2d(*on_gpu)
     machine.assert_result(y, x, w)
 
 
-def test_loaded_plans_are_bounded_and_their_kernels_stay(standin):
+def test_prepared_plans_are_bounded_and_their_kernels_stay(standin):
     x, w = operands()
     arrays = dict(zip("xw", standin.upload(x, w), strict=True))
     plan = gpuconv.plan_conv2d(x.shape, w.shape, x.dtype, arch="sm_80", algorithm="direct")
     device = runtime.device(0)
     device.run(plan, arrays)
     loads = standin.state.module_loads
-    with mock.patch("gpuconv.runtime.gpu.LOADED_PLANS_PER_GPU", 2):
+    with mock.patch("gpuconv.runtime.gpu.PREPARED_PLANS_PER_THREAD", 2):
         results = [device.run(replace(plan), arrays) for _ in range(5)]
-    assert len(device._loaded_plans) <= 2
+    assert len(device._this_thread.plans) <= 2
     assert standin.state.module_loads == loads
     for y in results:
         standin.assert_result(y, x, w)

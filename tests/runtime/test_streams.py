@@ -55,12 +55,17 @@ def test_threads_with_their_own_streams_and_shared_plans(machine):
         list(pool.map(work, jobs))
 
 
-def test_a_thread_whose_first_cuda_call_is_conv2d(machine):
+@pytest.mark.parametrize("before", ["nothing", "the same kernel", "the same plan"])
+def test_a_thread_whose_first_cuda_call_is_conv2d(machine, before):
     x, w = operands()
     gpu_x, gpu_w, out = machine.upload(x, w, np.zeros((2, 16, 4, 5), np.float32))
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(gpuconv.conv2d, gpu_x, gpu_w, out=out).result()
-    machine.assert_result(out, x, w)
+    with machine.fresh_devices(), ThreadPoolExecutor(1) as pool:
+        if before != "nothing":
+            batch = 2 if before == "the same plan" else 1
+            spare = machine.cupy.empty(out[:batch].shape, out.dtype)
+            gpuconv.conv2d(gpu_x[:batch], gpu_w, out=spare, algorithm="direct")
+        pool.submit(gpuconv.conv2d, gpu_x, gpu_w, out=out, algorithm="direct").result()
+        machine.assert_result(out, x, w)
 
 
 @pytest.mark.parametrize("algorithm", ["direct", "mma"])

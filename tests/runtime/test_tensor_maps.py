@@ -1,13 +1,11 @@
 """What the driver is asked to encode, and how often."""
 
-import ctypes
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from unittest import mock
 
 import pytest
 
-from gpuconv.emulator.tensor_map import MAP_BYTES, decode_tensor_map
+from gpuconv.emulator.tensor_map import decode_tensor_map
 from gpuconv.plan import Box, Column, Pointer, TensorMap
 
 ADDRESS = 2**46 + 2**32 + 48
@@ -34,14 +32,10 @@ def encoder_of(tensor):
     return tensor_maps.encoder_of(tensor)
 
 
-def bytes_of(argument):
-    return ctypes.string_at(argument.ptr, MAP_BYTES)
-
-
 @pytest.mark.parametrize("tensor", MAPS, ids=lambda tensor: tensor.element)
 def test_the_driver_is_told_every_field(standin, tensor):
     with standin.hopper():
-        assert decode_tensor_map(bytes_of(encoder_of(tensor)(ADDRESS))) == tensor
+        assert decode_tensor_map(bytes(encoder_of(tensor)(ADDRESS))) == tensor
 
 
 def test_a_refusal_names_the_map(standin):
@@ -62,17 +56,7 @@ def test_recent_addresses_are_remembered_and_an_argument_outlives_that(standin):
             encode(ADDRESS + 16 * step)
         assert encode(ADDRESS) is not first
     assert state.maps_encoded - before == ADDRESSES_PER_MAP + 2
-    assert decode_tensor_map(bytes_of(first)) == MAPS[0]
-
-
-def test_a_thread_that_has_no_context_yet(standin):
-    def encode():
-        standin.state.thread.gpu_index = standin.hopper().id  # as if it were GPU 0
-        assert not standin.state.thread.has_context
-        return encoder_of(MAPS[0])(ADDRESS)
-
-    with ThreadPoolExecutor(1) as pool:
-        assert decode_tensor_map(bytes_of(pool.submit(encode).result())) == MAPS[0]
+    assert decode_tensor_map(bytes(first)) == MAPS[0]
 
 
 @pytest.mark.parametrize(
@@ -85,5 +69,5 @@ def test_an_old_driver_s_mark_is_cleared_for_small_tensors(standin, version, row
     with standin.hopper(), mock.patch.object(standin.state, "cuda_version", version):
         encode = encoder_of(replace(tensor, copy=Box((64, 8))))
         for address in (ADDRESS, ADDRESS + 16):
-            second_word = int.from_bytes(bytes_of(encode(address))[8:16], "little")
+            second_word = int.from_bytes(bytes(encode(address))[8:16], "little")
             assert second_word == is_marked_large << 21

@@ -16,6 +16,7 @@ PARAMETERS = {
     "cuGetErrorName": ["int", "void*"],
     "cuGetErrorString": ["int", "void*"],
     "cuGetProcAddress_v2": ["void*", "void*", "int", "uint64_t", "void*"],
+    "cuCtxGetCurrent": ["void*"],
     "cuThreadExchangeStreamCaptureMode": ["void*"],
     "cuModuleLoadData": ["void*", "void*"],
     "cuModuleUnload": ["void*"],
@@ -74,6 +75,9 @@ class DriverApi(tensor_maps.TensorMapCalls):
         if status:
             ctypes.c_int.from_address(status).value = function is None  # 1 is SYMBOL_NOT_FOUND
 
+    def cuCtxGetCurrent(self, result):
+        _pointer_at(result).value = id(self._state.gpu) * self._state.thread.has_context
+
     def cuThreadExchangeStreamCaptureMode(self, address):
         mode, thread = ctypes.c_int.from_address(address), self._state.thread
         mode.value, thread.capture_mode = thread.capture_mode, mode.value
@@ -103,6 +107,7 @@ class DriverApi(tensor_maps.TensorMapCalls):
         _pointer_at(result).value = self._state.register(function)
 
     def cuFuncGetAttribute(self, result, attribute, handle):
+        self._current_gpu()
         function = self._state.find(handle)
         ctypes.c_int.from_address(result).value = {
             SHARED_SIZE_BYTES: function.static_shared_bytes,
@@ -110,6 +115,7 @@ class DriverApi(tensor_maps.TensorMapCalls):
         }[attribute]
 
     def cuFuncSetAttribute(self, handle, attribute, value):
+        self._current_gpu()
         function = self._state.find(handle)
         if attribute != MAX_DYNAMIC_SHARED_SIZE_BYTES:
             raise Refusal(Status.NOT_SUPPORTED, f"the stand-in lacks attribute {attribute}")
