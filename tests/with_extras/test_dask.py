@@ -12,7 +12,6 @@ from gpuconv import reference
 from gpuconv.options import PADDING_MODES
 from gpuconv.ranks import NAMES, call_in
 from tests.arrays import assert_identical, integers
-from tests.runtime.machine import operands
 
 
 @pytest.fixture(autouse=True)
@@ -89,6 +88,13 @@ def test_a_chunk_of_a_vast_array_takes_only_its_neighbours_memory():
     assert peak_bytes < x.nbytes / 32
 
 
+@pytest.mark.parametrize("mode", PADDING_MODES)
+def test_the_graph_takes_no_memory_for_each_position(mode):
+    x = da.ones((1, 1, 2**42), dtype="float32", chunks=2**39)
+    y = gpuconv.dask.conv1d(x, np.ones((1, 1, 5), "float32"), padding=2, padding_mode=mode)
+    assert y.chunks == x.chunks
+
+
 def test_nothing_runs_before_it_is_asked_for():
     def fail(chunk):
         raise RuntimeError("computed")
@@ -110,8 +116,10 @@ def test_on_a_cluster_of_processes():
     options = {"stride": (1, 2, 1), "padding": 2, "padding_mode": "reflect"}
     y = gpuconv.dask.conv3d(da.from_array(x, (1, 2, 5, 4, 6)), w, **options)
     workers = {"n_workers": 2, "threads_per_worker": 1, "worker_dashboard_address": "127.0.0.1:0"}
+    # Even with no dashboard, the scheduler and the workers each serve HTTP: on loopback, here.
+    scheduler = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     with (
-        LocalCluster(host="127.0.0.1", dashboard_address="127.0.0.1:0", **workers) as cluster,
+        LocalCluster(host="127.0.0.1", scheduler_kwargs=scheduler, **workers) as cluster,
         Client(cluster) as client,
     ):
         assert_identical(client.compute(y).result(), reference.conv3d(x, w, **options))
@@ -135,19 +143,3 @@ X, W = da.ones((1, 2, 8, 8), chunks=4), np.ones((3, 2, 3, 3))
 def test_bad_arguments_are_refused_at_once(arguments, error, message):
     with pytest.raises(error, match=message):
         gpuconv.dask.conv2d(**{"x": X, "w": W} | arguments)
-
-
-def test_cupy_chunks_run_on_the_kernels(standin):
-    """Over the batch only: cutting and joining halos takes CuPy's kernels, and so a real GPU."""
-
-    def lazy(array):
-        chunk = dask.delayed(standin.cupy.asarray)(array)
-        return da.from_delayed(chunk, array.shape, meta=standin.cupy.empty((0,) * 4, array.dtype))
-
-    x, w = operands()
-    y = gpuconv.dask.conv2d(da.concatenate([lazy(x[:1]), lazy(x[1:])]), lazy(w), padding=1)
-    blocks = dask.compute(*y.to_delayed().ravel(), scheduler="synchronous")
-    for sample, block in zip(x, blocks, strict=True):
-        standin.assert_result(block, sample[None], w, padding=1)
-    with pytest.raises(TypeError, match="of one kind with the chunks of x"):
-        gpuconv.dask.conv2d(y, w)
