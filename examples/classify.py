@@ -1,14 +1,23 @@
 """Classify a photograph with ResNet-18: on the GPU, or else on the emulator."""
 
 import contextlib
+import sys
 
 import numpy as np
-from huggingface_hub import hf_hub_download
-from safetensors.numpy import load_file
-from skimage import data, transform
 
 import gpuconv
-from gpuconv import nn, runtime
+from gpuconv import nn
+
+try:
+    from huggingface_hub import hf_hub_download
+    from safetensors.numpy import load_file
+    from skimage import data, transform
+except ModuleNotFoundError as error:
+    sys.exit(f'{error}. Run `pip install ".[examples]"` in the clone of gpuconv.')
+try:
+    import cupy
+except ImportError:
+    cupy = None
 
 MODEL = "timm/resnet18.a1_in1k"
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # of ImageNet's colours
@@ -71,12 +80,10 @@ def classify(images, weights, xp, dtype=np.float16):
 
 
 def main():
-    no_gpu = runtime.unavailable_reason()
-    print("No usable GPU: running on the emulator." if no_gpu else "On the GPU.", flush=True)
-    with gpuconv.emulate() if no_gpu else contextlib.nullcontext():
-        (logits,) = classify(
-            load_photograph(), load_weights(), np if no_gpu else runtime.import_cupy()
-        )
+    xp = cupy if cupy and cupy.cuda.is_available() else np
+    print("No GPU: running on the emulator." if xp is np else "On the GPU.", flush=True)
+    with gpuconv.emulate() if xp is np else contextlib.nullcontext():
+        (logits,) = classify(load_photograph(), load_weights(), xp)
     odds = np.exp(logits - logits.max())
     for index in np.argsort(-logits)[:5]:
         print(f"ImageNet class {index}: {odds[index] / odds.sum():.1%}")

@@ -6,12 +6,20 @@ Conjugate gradients find it, and need only products with A and with its adjoint.
 
 import argparse
 import contextlib
+import sys
 
 import numpy as np
-from skimage import data, io, transform
 
 import gpuconv
-from gpuconv import runtime
+
+try:
+    from skimage import data, io, transform
+except ModuleNotFoundError as error:
+    sys.exit(f'{error}. Run `pip install ".[examples]"` in the clone of gpuconv.')
+try:
+    import cupy
+except ImportError:
+    cupy = None
 
 SIDE, TAPS = 256, 9
 NOISE, DAMPING, STEPS = 0.002, 0.001, 15
@@ -56,10 +64,10 @@ def blur_and_restore(xp):
 
 
 def main(picture):
-    no_gpu = runtime.unavailable_reason()
-    print("No usable GPU: running on the emulator." if no_gpu else "On the GPU.", flush=True)
-    with gpuconv.emulate() if no_gpu else contextlib.nullcontext():
-        sharp, blurred, restored = blur_and_restore(np if no_gpu else runtime.import_cupy())
+    xp = cupy if cupy and cupy.cuda.is_available() else np
+    print("No GPU: running on the emulator." if xp is np else "On the GPU.", flush=True)
+    with gpuconv.emulate() if xp is np else contextlib.nullcontext():
+        sharp, blurred, restored = blur_and_restore(xp)
     for name, image in (("blurred", blurred), ("restored", restored)):
         print(f"RMS error, {name}: {np.sqrt(np.mean((image - sharp) ** 2)):.4f}")
     io.imsave(picture, (255 * np.hstack([blurred, restored]).clip(0, 1)).round().astype(np.uint8))
