@@ -90,4 +90,4 @@ class _Node(OpRun):
 
 
 # For the evaluator's `new_ops`. It knows an operator by the name of its class.
-OPERATORS: list[type[OpRun]] = [type(name, (_Node,), {}) for name in _OPERATORS]
+OPERATORS: tuple[type[OpRun], ...] = tuple(type(name, (_Node,), {}) for name in _OPERATORS)

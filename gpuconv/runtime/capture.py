@@ -7,8 +7,7 @@ from typing import Any
 
 import cupy
 
-# Whether the pool in use serves the graph being captured and nothing else.
-_pool_is_private = ContextVar("pool_is_private", default=False)
+_allocator_is_graph_safe = ContextVar("allocator_is_graph_safe", default=False)
 
 
 @contextmanager
@@ -29,6 +28,17 @@ def relaxed_capture() -> Iterator[None]:
 
 
 @contextmanager
+def graph_safe_allocator(malloc: Callable[[int], Any]) -> Iterator[None]:
+    """Allocate with `malloc`, which lends to no one else what it gave a graph being captured."""
+    token = _allocator_is_graph_safe.set(True)
+    try:
+        with cupy.cuda.using_allocator(malloc):
+            yield
+    finally:
+        _allocator_is_graph_safe.reset(token)
+
+
+@contextmanager
 def graph_scratch(size_bytes: int, stream: Any) -> Iterator[int]:
     """The address of scratch that the graph allocates and frees on each replay.
 
@@ -37,7 +47,7 @@ def graph_scratch(size_bytes: int, stream: Any) -> Iterator[int]:
     if size_bytes == 0:
         yield 0
         return
-    if _pool_is_private.get():
+    if _allocator_is_graph_safe.get():
         scratch = cupy.cuda.alloc(size_bytes)
         yield scratch.ptr
         return
@@ -52,12 +62,8 @@ def graph_scratch(size_bytes: int, stream: Any) -> Iterator[int]:
 def recorded(call: Callable[[], object]) -> Iterator[Callable[[], None]]:
     """A function that replays the work of `call` on the current stream, allocating nothing."""
     pool = cupy.cuda.MemoryPool()
-    token = _pool_is_private.set(True)
-    try:
-        with cupy.cuda.using_allocator(pool.malloc):
-            graph = _capture(call)
-    finally:
-        _pool_is_private.reset(token)
+    with graph_safe_allocator(pool.malloc):
+        graph = _capture(call)
     try:
         yield graph.launch
     finally:

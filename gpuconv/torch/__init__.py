@@ -7,7 +7,6 @@ try:
 except ImportError as error:
     raise missing_extra("torch", error) from error
 
-from gpuconv.torch import gradients  # noqa: F401  (it registers them)
 from gpuconv.torch.functions import (
     conv1d,
     conv1d_grad_input,

@@ -1,6 +1,6 @@
-"""Hands tensors to gpuconv without a copy: GPU ones through DLPack, CPU ones as NumPy arrays."""
+"""Hands tensors to gpuconv without a copy: GPU ones as CuPy arrays, CPU ones as NumPy arrays."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,32 +10,52 @@ from gpuconv import convolutions, reference
 from gpuconv.dtypes import BFLOAT16, COMPLEXES, FLOATS, DType
 from gpuconv.emulator import current_gpu
 from gpuconv.ranks import call_in
-from gpuconv.runtime.foreign_stream import foreign_stream
+from gpuconv.runtime.requirements import check_driver
 
 DTYPES: dict[torch.dtype, DType] = {getattr(torch, str(each)): each for each in FLOATS + COMPLEXES}
 
 
-def run_into(out: torch.Tensor, arguments: Mapping[str, Any]) -> None:
-    """`arguments` are those of `call_in`. Their tensors are on the device of `out`."""
-    share = _plain if out.is_cuda else _as_numpy
-    shared: dict[str, Any] = {
-        name: share(each) if isinstance(each, torch.Tensor) else each
-        for name, each in {**arguments, "out": out}.items()
+def run(arguments: Mapping[str, Any]) -> None:
+    """`arguments` are those of `call_in`, with an `out`. Their tensors are on one device."""
+    if arguments["out"].is_cuda:
+        _run_on_gpu(arguments, arguments["out"])
+    else:
+        call_in(convolutions if current_gpu() else reference, **_shared(arguments, _as_numpy))
+
+
+def _run_on_gpu(arguments: Mapping[str, Any], out: torch.Tensor) -> None:
+    check_driver()
+    from gpuconv.runtime import foreign  # imports CuPy, which is now known to be there
+
+    index = out.get_device()
+
+    def memory_of(tensor: torch.Tensor) -> foreign.Allocation:
+        return foreign.Allocation(index, tensor.data_ptr(), tensor)
+
+    def as_cupy(tensor: torch.Tensor) -> Any:
+        dtype = DTYPES[tensor.dtype]
+        strides_bytes = tuple([stride * dtype.itemsize for stride in tensor.stride()])
+        return foreign.view_of(memory_of(tensor), dtype, tuple(tensor.shape), strides_bytes)
+
+    # PyTorch's allocator keeps what it has freed, so a pool of CuPy's could find the GPU full.
+    def allocate(size_bytes: int) -> foreign.Allocation:
+        return memory_of(out.new_empty(size_bytes, dtype=torch.uint8))
+
+    stream_address = torch.cuda.current_stream(index).cuda_stream
+    # PyTorch switches GPUs first: CuPy's way back would make a context on one that is not in use.
+    with torch.cuda.device(index), foreign.as_guest(index, stream_address, allocate):
+        call_in(convolutions, **_shared(arguments, as_cupy))
+
+
+def _shared(arguments: Mapping[str, Any], share: Callable[[torch.Tensor], Any]) -> dict[str, Any]:
+    """A tensor's memory may still lack a conjugation or a sign."""
+    return {
+        name: share(each.resolve_conj().resolve_neg()) if isinstance(each, torch.Tensor) else each
+        for name, each in arguments.items()
     }
-    if not out.is_cuda:
-        call_in(convolutions if current_gpu() else reference, **shared)
-        return
-    stream = torch.cuda.current_stream(out.device)
-    with torch.cuda.device(out.device), foreign_stream(out.device.index, stream.cuda_stream):
-        call_in(convolutions, **shared)
-
-
-def _plain(tensor: torch.Tensor) -> torch.Tensor:
-    """PyTorch shares no tensor that has a gradient, or a conjugation or sign yet to be applied."""
-    return tensor.detach().resolve_conj().resolve_neg()
 
 
 def _as_numpy(tensor: torch.Tensor) -> np.ndarray[Any, Any]:
     if tensor.dtype == torch.bfloat16:
-        return np.asarray(_plain(tensor).view(torch.int16).numpy().view(BFLOAT16))
-    return np.asarray(_plain(tensor).numpy())
+        return np.asarray(tensor.detach().view(torch.int16).numpy().view(BFLOAT16))
+    return np.asarray(tensor.detach().numpy())

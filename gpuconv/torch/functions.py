@@ -7,14 +7,15 @@ from typing import Any
 import torch
 
 from gpuconv import convolutions
-from gpuconv.families import FAMILIES
-from gpuconv.options import check_choice, parse_options
+from gpuconv.options import GRADIENTS, parse_shape
 from gpuconv.ranks import NAMES, function_name
-from gpuconv.torch.operator import convolve, encode
+from gpuconv.torch.gradients import Convolution
+from gpuconv.torch.settings import checked_settings
 
 Function = Callable[..., torch.Tensor]
 
-_TENSORS = ("x", "w", "grad_y", "bias", "residual")
+_EPILOGUE = ("bias", "residual")
+_TENSORS = ("x", "w", "grad_y", *_EPILOGUE)
 _IMAGES = ("x", "grad_y", "residual")
 
 
@@ -31,16 +32,22 @@ def _on_tensors(operation: str, rank: int) -> Function:
     vars(function)["__signature__"] = signature
     function.__name__ = function.__qualname__ = namesake.__name__
     function.__doc__ = f"As `gpuconv.{namesake.__name__}`, on tensors and with autograd."
+    # Dynamo then records the call whole, and the later stages trace it down to the operator.
+    torch.compiler.allow_in_graph(function)
     return function
 
 
 def _call(operation: str, rank: int, arguments: dict[str, Any]) -> torch.Tensor:
     tensors = {name: arguments.pop(name) for name in _TENSORS if name in arguments}
-    shape = list(arguments.pop("x_shape", arguments.pop("w_shape", ())))
     for name, tensor in tensors.items():
-        if not isinstance(tensor, torch.Tensor) and (tensor is not None or name in _TENSORS[:3]):
-            raise TypeError(f"{name} must be a torch.Tensor; got {type(tensor).__name__}")
-    settings = _settings(operation=operation, rank=rank, **arguments)
+        if tensor is not None or name not in _EPILOGUE:
+            _check_tensor(name, tensor)
+    shape = []
+    if operation in GRADIENTS:
+        shape_name = f"{GRADIENTS[operation]}_shape"
+        shape = _checked_shape(shape_name, arguments.pop(shape_name))
+    options = {name: _plain(each) for name, each in arguments.items()}
+    settings = checked_settings({"operation": operation, "rank": rank, **options})
 
     is_last = arguments["layout"] == NAMES[rank].layouts[1]
     if is_last:
@@ -50,17 +57,30 @@ def _call(operation: str, rank: int, arguments: dict[str, Any]) -> torch.Tensor:
         if operation == "grad_input" and len(shape) > rank:
             shape = [*shape[: -1 - rank], shape[-1], *shape[-1 - rank : -1]]
     first, second, *epilogue = _autocast(tensors)
-    result: torch.Tensor = convolve(first, second, *(epilogue or (None, None)), shape, settings)
+    result = Convolution.apply(first, second, *(epilogue or (None, None)), shape, settings)
     return result.movedim(-1 - rank, -1) if is_last and operation != "grad_weight" else result
 
 
-@torch.compiler.assume_constant_result
-def _settings(algorithm: str | None, **keywords: Any) -> str:
-    """The options, checked and in one spelling."""
-    options = parse_options(**keywords)
-    plain = {name: getattr(options, name) for name in keywords if name != "layout"}
-    plain["layout"] = options.names.layouts[0]
-    return encode(plain | {"algorithm": check_choice("algorithm", algorithm, (None, *FAMILIES))})
+def _check_tensor(name: str, tensor: object) -> None:
+    if not isinstance(tensor, torch.Tensor):
+        raise TypeError(f"{name} must be a torch.Tensor; got {type(tensor).__name__}")
+    if tensor.layout != torch.strided or tensor.is_nested:
+        got = "a nested one" if tensor.is_nested else tensor.layout
+        raise TypeError(f"{name} must be a dense tensor; got {got}")
+
+
+def _plain(value: Any) -> Any:
+    """An option may be a symbol under `torch.compile`, which then compiles for each value."""
+    if isinstance(value, torch.SymInt):
+        return int(value)
+    return tuple(map(_plain, value)) if isinstance(value, list | tuple) else value
+
+
+def _checked_shape(name: str, shape: Any) -> list[Any]:
+    """Its sizes stay symbols."""
+    if isinstance(shape, list | tuple) and any(isinstance(size, torch.SymInt) for size in shape):
+        return list(shape)
+    return list(parse_shape(name, shape))
 
 
 def _autocast(tensors: Mapping[str, Any]) -> list[Any]:

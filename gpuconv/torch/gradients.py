@@ -1,50 +1,93 @@
-"""Autograd. Each operation's gradients are other operations, so there are all orders of them."""
+"""Autograd. Each operation's derivatives are other operations, so there are all orders of them."""
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
-from gpuconv.torch.operator import axes_of, convolve, decode, encode, options_of
+from gpuconv.torch.batching import convolve_mapped
+from gpuconv.torch.operator import convolve
+from gpuconv.torch.settings import decode, encode, options_of
+from gpuconv.torch.shapes import axes_of
 
 Pair: TypeAlias = tuple[Tensor | None, Tensor | None]
 
-
-def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    first, second, bias, residual, _, ctx.settings = inputs
-    activation = decode(ctx.settings).get("activation")
-    # The slope of the first kind shows in the result. For the others the sums are made again.
-    extra = {None: (), "relu": (output,), "relu6": (output,)}.get(activation, (bias, residual))
-    ctx.save_for_backward(first, second, *extra)
-    ctx.bias_dtype = None if bias is None else bias.dtype
+_SLOPE_IN_RESULT = ("relu", "relu6")  # for the other activations, the sums are made again
 
 
-def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    first, second, *extra = ctx.saved_tensors
-    keywords = decode(ctx.settings)
-    if activation := keywords.pop("activation", None):
-        if activation not in ("relu", "relu6"):
-            extra = [convolve(first, second, *extra, (), encode(keywords))]
-        grad = _through_activation(activation, grad, extra[0])
+class Convolution(torch.autograd.Function):
+    """The operator under `torch.func` and in forward mode, where alone it would fail or give 0."""
 
-    *factors_wanted, bias_wanted, residual_wanted = ctx.needs_input_grad[:4]
-    grad_bias = None
-    if bias_wanted:
-        others = [axis for axis in range(grad.ndim) if axis != grad.ndim - 1 - keywords["rank"]]
-        grad_bias = grad.sum(others, dtype=ctx.bias_dtype)
-    factors = _RULES[keywords["operation"]](_Call(keywords, factors_wanted), first, second, grad)
-    return *factors, grad_bias, grad if residual_wanted else None, None, None
+    @staticmethod
+    def forward(*arguments: Any) -> Tensor:
+        return convolve(*arguments)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        first, second, bias, residual, ctx.result_shape, ctx.settings = inputs
+        activation = decode(ctx.settings).get("activation")
+        extra = (output,) if activation in _SLOPE_IN_RESULT else (bias, residual)
+        saved = (first, second, *extra) if activation else (first, second)
+        ctx.save_for_backward(*saved)
+        ctx.save_for_forward(*saved)
+        ctx.bias_dtype = None if bias is None else bias.dtype
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        saved, keywords = ctx.saved_tensors, decode(ctx.settings)
+        grad = _times_slope(grad, keywords.pop("activation", None), saved, keywords)
+        *factors_wanted, bias_wanted, residual_wanted = ctx.needs_input_grad[:4]
+        grad_bias = None
+        if bias_wanted:
+            others = [axis for axis in range(grad.ndim) if axis != grad.ndim - 1 - keywords["rank"]]
+            grad_bias = grad.sum(others, dtype=ctx.bias_dtype)
+        rule = _RULES[keywords["operation"]]
+        factors = rule(_Call(keywords, factors_wanted), saved[0], saved[1], grad)
+        return *factors, grad_bias, grad if residual_wanted else None, None, None
+
+    @staticmethod
+    def jvp(ctx: Any, d_first: Tensor, d_second: Tensor, *d_others: Tensor | None) -> Tensor:
+        keywords = decode(ctx.settings)
+        activation = keywords.pop("activation", None)
+        linear = ctx.result_shape, encode(keywords)
+        # PyTorch turns forward mode off here, and an enclosing `jvp` would silently get zeros.
+        with forward_ad._set_fwd_grad_enabled(True):
+            saved = [None if each is None else _without_tangent(each) for each in ctx.saved_tensors]
+            tangent = Convolution.apply(d_first, saved[1], *d_others[:2], *linear)
+            tangent = tangent + Convolution.apply(saved[0], d_second, None, None, *linear)
+            return _times_slope(tangent, activation, saved, keywords)
+
+    @staticmethod
+    def vmap(info: Any, mapped_axes: Sequence[Any], *arguments: Any) -> tuple[Tensor, int]:
+        return convolve_mapped(Convolution.apply, info.batch_size, mapped_axes, *arguments)
 
 
-def _through_activation(activation: str, grad: Tensor, values: Tensor) -> Tensor:
-    if activation == "silu":
-        gate = values.sigmoid()
-        return grad * gate * (1 + values * (1 - gate))
+# An exported program holds the bare operator.
+convolve.register_autograd(Convolution.backward, setup_context=Convolution.setup_context)
+
+
+def _without_tangent(tensor: Tensor) -> Tensor:
+    """There is only one level, and a compiled graph does not tell Python that it has entered it."""
+    return forward_ad.unpack_dual(tensor, level=0).primal
+
+
+def _times_slope(
+    factor: Tensor, activation: str | None, saved: Sequence[Tensor], linear: dict[str, Any]
+) -> Tensor:
+    """`linear` holds the call's keywords but for the activation."""
     aten = torch.ops.aten
+    if activation is None:
+        return factor
+    if activation in _SLOPE_IN_RESULT:
+        top = 6 if activation == "relu6" else torch.inf
+        return aten.hardtanh_backward(factor, saved[-1], 0, top)
+    sums = Convolution.apply(*saved, (), encode(linear))
     if activation == "gelu":
-        return aten.gelu_backward(grad, values)
-    return aten.hardtanh_backward(grad, values, 0, 6 if activation == "relu6" else torch.inf)
+        return aten.gelu_backward(factor, sums)
+    gate = sums.sigmoid()
+    return factor * gate * (1 + sums * (1 - gate))
 
 
 class _Call:
@@ -64,7 +107,7 @@ class _Call:
         # A family that takes one operation may refuse another, so `algorithm` is not passed on.
         keywords = self.keywords | {"operation": operation, "algorithm": None}
         keywords.pop("output_padding", None)
-        return convolve(a, b, None, None, shape, encode(keywords))
+        return Convolution.apply(a, b, None, None, shape, encode(keywords))
 
 
 def _of_forward(call: _Call, x: Tensor, w: Tensor, grad: Tensor) -> Pair:
@@ -97,10 +140,8 @@ def _of_transpose(call: _Call, x: Tensor, w: Tensor, grad: Tensor) -> Pair:
     reached = (slice(max(axis.input_size + min(axis.pad_after, 0), 0)) for axis in axes)
     grad = grad[(..., *reached)]
     # The padding may have cut off more than the windows reach.
-    cuts = (
-        (min(int(axis.pad_before), int(axis.padded_size)), int(axis.pad_after)) for axis in axes
-    )
-    pads = [(max(before, 0), max(after, 0)) for before, after in cuts]
+    cuts = ((min(axis.pad_before, axis.padded_size), axis.pad_after) for axis in axes)
+    pads = [(int(max(before, 0)), int(max(after, 0))) for before, after in cuts]
     call = call.changed(padding=pads)
     grad_w = call.run(1, "grad_weight", grad, x, w.shape)
     return call.run(0, "forward", grad, w.conj()), None if grad_w is None else grad_w.conj()
@@ -113,5 +154,3 @@ _RULES = {
     "grad_input": _of_grad_input,
     "grad_weight": _of_grad_weight,
 }
-
-convolve.register_autograd(_backward, setup_context=_remember)

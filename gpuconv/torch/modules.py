@@ -1,11 +1,16 @@
-"""PyTorch's convolution modules, computed by gpuconv."""
+"""PyTorch's convolution modules, computed by gpuconv.
+
+A pickled model names these classes and this module, so neither can be renamed.
+"""
 
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import torch
+from torch.nn.modules.lazy import LazyModuleMixin
+from torch.nn.utils import parametrize
 
-from gpuconv.ranks import FUNCTION_NAMES
+from gpuconv.ranks import function_name
 from gpuconv.torch import functions
 
 Model = TypeVar("Model", bound=torch.nn.Module)
@@ -13,7 +18,7 @@ Model = TypeVar("Model", bound=torch.nn.Module)
 
 class _Forward:
     def forward(self: Any, input: torch.Tensor) -> torch.Tensor:
-        convolve = getattr(functions, FUNCTION_NAMES["forward"].format(len(self.kernel_size)))
+        convolve = getattr(functions, function_name("forward", len(self.kernel_size)))
         geometry = self.stride, self.padding, self.dilation, self.groups
         result: torch.Tensor = convolve(
             input, self.weight, self.bias, *geometry, padding_mode=self.padding_mode
@@ -29,7 +34,7 @@ class _Transposed:
         output_padding = self._output_padding(
             input, output_size, self.stride, self.padding, self.kernel_size, rank, self.dilation
         )
-        convolve = getattr(functions, FUNCTION_NAMES["transpose"].format(rank))
+        convolve = getattr(functions, function_name("transpose", rank))
         geometry = self.stride, self.padding, output_padding, self.groups, self.dilation
         result: torch.Tensor = convolve(input, self.weight, self.bias, *geometry)
         return result
@@ -57,7 +62,19 @@ def convert(model: Model) -> Model:
     Each keeps its parameters, hooks and name, so the state dict and any optimiser stay valid.
     Subclasses of PyTorch's modules may compute something else, and are left as they are.
     """
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"model must be a torch.nn.Module; got {type(model).__name__}")
     for module in model.modules():
-        if type(module) in _OURS:
-            module.__class__ = _OURS[type(module)]
+        _convert_one(module)
     return model
+
+
+def _convert_one(module: torch.nn.Module) -> None:
+    kind = type(module)
+    if kind in _OURS:
+        module.__class__ = _OURS[kind]
+    elif parametrize.is_parametrized(module) and kind.__base__ in _OURS:
+        # Its class holds the parametrisations. Copies of the module share it, so it stays as it is.
+        module.__class__ = type(kind.__name__, (_OURS[kind.__base__],), dict(vars(kind)))
+    elif isinstance(module, LazyModuleMixin) and module.cls_to_become in _OURS:
+        module.cls_to_become = _OURS[module.cls_to_become]

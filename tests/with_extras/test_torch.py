@@ -1,14 +1,18 @@
 import copy
+import io
+import itertools
 import pickle
 from unittest import mock
 
 import pytest
 import torch
+from torch._dynamo.testing import CompileCounterWithBackend
 from torch.nn import functional
+from torch.nn.utils import parametrizations, parametrize
 
 import gpuconv
 import gpuconv.torch as ours
-from gpuconv.torch import bridge, functions
+from gpuconv.torch import bridge, gradients
 from gpuconv.torch.operator import convolve
 
 GEOMETRY = {"stride": (2, 1), "padding": ((1, 2), (0, 1)), "dilation": (1, 2), "groups": 2}
@@ -40,14 +44,69 @@ CALLS = {
     "grad_input": (lambda w, y: ours.conv2d_grad_input(X, w, y, **GEOMETRY), [W, Y]),
     "grad_weight": (lambda x, y: ours.conv2d_grad_weight(x, W, y, **GEOMETRY), [X, Y]),
 }
+UNBATCHED_CALLS = {
+    "unbatched grad_input": (
+        lambda w, y: ours.conv2d_grad_input(X[1:], w, y, **GEOMETRY),
+        [W, Y[1:]],
+    ),
+    "unbatched grad_weight": (
+        lambda x, y: ours.conv2d_grad_weight(x, W, y, **GEOMETRY),
+        [X[1:], Y[1:]],
+    ),
+}
+
+
+def counted_calls():
+    return mock.patch.object(bridge, "call_in", wraps=bridge.call_in)
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.complex128], ids=str)
 @pytest.mark.parametrize("name", CALLS)
 def test_gradients_of_the_first_and_second_order(name, dtype):
     function, shapes = CALLS[name]
-    assert torch.autograd.gradcheck(function, tensors(*shapes, dtype=dtype), fast_mode=True)
-    assert torch.autograd.gradgradcheck(function, tensors(*shapes, dtype=dtype), fast_mode=True)
+    inputs = tensors(*shapes, dtype=dtype)
+    assert torch.autograd.gradcheck(function, inputs, fast_mode=True, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(function, inputs, fast_mode=True, check_fwd_over_rev=True)
+
+
+@pytest.mark.parametrize("name", [*CALLS, *UNBATCHED_CALLS])
+def test_vmap_over_any_of_the_operands_is_one_call(name):
+    function, shapes = (CALLS | UNBATCHED_CALLS)[name]
+    shared, stacks = tensors(*shapes), tensors(*[(s[0], 3, *s[1:]) for s in shapes])
+    for axes in list(itertools.product((None, 1), repeat=len(shapes)))[1:]:
+        inputs = [
+            stack if axis else one for one, stack, axis in zip(shared, stacks, axes, strict=True)
+        ]
+        with counted_calls() as spy:
+            y = torch.vmap(function, axes)(*inputs)
+        assert spy.call_count == 1
+        for at in range(3):
+            own = (t[:, at] if axis else t for t, axis in zip(inputs, axes, strict=True))
+            torch.testing.assert_close(y[at], function(*own))
+
+
+TRANSFORMS = {
+    "per-sample gradients": lambda f: (
+        lambda x: torch.vmap(torch.func.grad(f))(x.expand(2, *x.shape))
+    ),
+    "hessian": torch.func.hessian,
+    "forward over forward": lambda f: torch.func.jacfwd(torch.func.jacfwd(f)),
+    "compiled": lambda f: torch.compile(
+        lambda x: torch.func.jvp(f, (x,), (x,))[1], backend="aot_eager", fullgraph=True
+    ),
+}
+
+
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_torch_func(name):
+    def fused(x):
+        return ours.conv1d(x, x[None, :, :2], x[0, :1], activation="silu").square().sum()
+
+    def theirs(x):
+        return functional.silu(functional.conv1d(x, x[None, :, :2], x[0, :1])).square().sum()
+
+    x = tensors((2, 4))[0].detach()
+    torch.testing.assert_close(TRANSFORMS[name](fused)(x), TRANSFORMS[name](theirs)(x))
 
 
 @pytest.mark.parametrize(
@@ -61,8 +120,8 @@ def test_gradients_of_the_first_and_second_order(name, dtype):
 )
 def test_gradients_are_zero_where_no_product_reaches_the_result(function, shapes):
     factors = tensors(*shapes)
-    gradients = torch.autograd.grad(function(*factors).sum(), factors)
-    assert all(map(torch.equal, gradients, map(torch.zeros_like, factors)))
+    grads = torch.autograd.grad(function(*factors).sum(), factors)
+    assert all(map(torch.equal, grads, map(torch.zeros_like, factors)))
 
 
 @pytest.mark.parametrize("activation", ["relu", "relu6", "silu", "gelu"])
@@ -71,13 +130,15 @@ def test_gradients_through_an_activation(activation):
         return ours.conv2d(2 * x, w, bias, residual=residual, activation=activation, **GEOMETRY)
 
     assert torch.autograd.gradcheck(function, tensors(X, W, (2,), Y))
+    forward = {"check_forward_ad": True, "check_backward_ad": False, "fast_mode": True}
+    assert torch.autograd.gradcheck(function, tensors(X, W, (2,), Y), **forward)
     assert torch.autograd.gradgradcheck(function, tensors(X, W, (2,), Y), fast_mode=True)
 
 
 @pytest.mark.parametrize("name", CALLS)
 def test_opcheck(name):
     function, shapes = CALLS[name]
-    with mock.patch.object(functions, "convolve", wraps=convolve) as spy:
+    with mock.patch.object(gradients, "convolve", wraps=convolve) as spy:
         function(*tensors(*shapes))
     arguments = [
         each.detach().requires_grad_() if isinstance(each, torch.Tensor) else each
@@ -93,16 +154,16 @@ def test_inside_emulate_both_passes_run_on_the_kernels(dtype):
     with gpuconv.emulate() as gpu:
         y = ours.conv2d(x, w, padding=1)
         forward_launches = len(gpu.launches)
-        gradients = torch.autograd.grad(y.sum(), (x, w))
+        grads = torch.autograd.grad(y.sum(), (x, w))
     assert 0 < forward_launches <= len(gpu.launches) - 2
     assert torch.equal(y, expected)
-    assert all(map(torch.equal, gradients, torch.autograd.grad(expected.sum(), (x, w))))
+    assert all(map(torch.equal, grads, torch.autograd.grad(expected.sum(), (x, w))))
 
 
 def test_no_tensor_is_copied_and_the_memory_format_is_kept():
     x, w = integers((2, 8, 6, 6), (8, 8, 3, 3))
     x = x.contiguous(memory_format=torch.channels_last)
-    with mock.patch.object(bridge, "call_in", wraps=bridge.call_in) as spy:
+    with counted_calls() as spy:
         y = ours.conv2d(x, w)
     addresses = [spy.call_args.kwargs[name].ctypes.data for name in ("x", "w", "out")]
     assert addresses == [x.data_ptr(), w.data_ptr(), y.data_ptr()]
@@ -134,23 +195,98 @@ def test_convert_keeps_the_state_and_the_results():
     assert all(a is b for a, b in zip(parameters, converted.parameters(), strict=True))
     assert list(converted.state_dict()) == list(original.state_dict())
     (x,) = tensors((2, 3, 9, 8))
-    with mock.patch.object(bridge, "call_in", wraps=bridge.call_in) as spy:
+    with counted_calls() as spy:
         y = pickle.loads(pickle.dumps(converted))(x)
     assert spy.call_count == 4
     torch.testing.assert_close(y, original(x))
     assert converted[-1](x[:, :1].expand(2, 4, 9, 8), output_size=(17, 16)).shape[2:] == (17, 16)
 
 
+@pytest.mark.parametrize("mode", ["zeros", "reflect", "replicate", "circular"])
+@pytest.mark.parametrize("rank", [1, 2, 3])
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+def test_a_bare_module_with_an_even_filter_and_same_padding(rank, mode):
+    kind = getattr(torch.nn, f"Conv{rank}d")
+    original = kind(2, 3, (4, 2, 3)[:rank], padding="same", padding_mode=mode).double()
+    (x,) = tensors((2, *[5] * rank))
+    with counted_calls() as spy:
+        torch.testing.assert_close(ours.convert(copy.deepcopy(original))(x), original(x))
+    assert spy.call_count == 1
+
+
+def test_convert_keeps_hooks_and_the_state_loads_both_ways():
+    original, converted, (x,) = model(), model(), tensors((2, 3, 9, 8))
+    for each in (original, converted):
+        each[0].register_forward_hook(lambda _, __, y: 2 * y)
+    ours.convert(converted)
+    for source, destination in ((original, converted), (converted, original)):
+        source[0].reset_parameters()
+        destination.load_state_dict(source.state_dict())
+        torch.testing.assert_close(copy.deepcopy(converted)(x), original(x))
+
+
+def test_convert_takes_a_parametrised_module_and_spares_its_copies():
+    original = parametrizations.weight_norm(torch.nn.Conv1d(2, 3, 3).double())
+    converted, (x,) = ours.convert(copy.deepcopy(original)), tensors((2, 7))
+    assert list(converted.state_dict()) == list(original.state_dict())
+    with counted_calls() as spy:
+        expected = original(x)
+        torch.testing.assert_close(converted(x), expected)
+        parametrize.remove_parametrizations(converted, "weight")
+        torch.testing.assert_close(converted(x), expected)
+    assert spy.call_count == 2
+
+
+def test_convert_takes_a_lazy_module_and_leaves_a_subclass():
+    class Own(torch.nn.Conv1d): ...
+
+    converted = ours.convert(torch.nn.Sequential(torch.nn.LazyConv1d(2, 3), Own(2, 2, 1)))
+    expected = converted(torch.ones(4, 7))
+    with counted_calls() as spy:
+        torch.testing.assert_close(converted(torch.ones(4, 7)), expected)
+    assert (spy.call_count, type(converted[1])) == (1, Own)
+    with pytest.raises(TypeError, match=r"model must be a torch\.nn\.Module; got list"):
+        ours.convert(list(converted))
+
+
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_compile_makes_one_graph(dynamic):
     original = model()
     converted = ours.convert(copy.deepcopy(original))
-    compiled = torch.compile(converted, fullgraph=True, dynamic=dynamic, backend="aot_eager")
+    torch.compiler.reset()
+    backend = CompileCounterWithBackend("aot_eager")
+    compiled = torch.compile(converted, fullgraph=True, dynamic=dynamic, backend=backend)
     for shape in ((2, 3, 9, 8), (3, 3, 12, 7)):
         (x,) = tensors(shape)
         y, expected = compiled(x), original(x)
         torch.testing.assert_close(y, expected)
         torch.testing.assert_close(*(torch.autograd.grad(each.sum(), x) for each in (y, expected)))
+    assert backend.frame_count == (1 if dynamic else 2)
+
+
+def test_options_may_be_symbols():
+    def layer(module, x, w, stride):
+        return module.conv2d(x, w, None, stride, w.shape[-1] // 2, groups=x.shape[1])
+
+    compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager")
+    for channels, taps, stride in ((2, 3, 2), (4, 5, 3)):
+        inputs = *tensors((2, channels, 7, 6), (channels, 1, taps, taps)), stride
+        torch.testing.assert_close(compiled(ours, *inputs), layer(functional, *inputs))
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_exported_program_is_saved_and_takes_other_sizes(strict):
+    sizes = dict.fromkeys((0, 2, 3), torch.export.Dim.DYNAMIC)
+    example, x = tensors((2, 3, 9, 8), (3, 3, 12, 7))
+    program = torch.export.export(
+        ours.convert(model()), (example.detach(),), dynamic_shapes=[sizes], strict=strict
+    )
+    torch.export.save(program, file := io.BytesIO())
+    with counted_calls() as spy:
+        y, expected = torch.export.load(io.BytesIO(file.getvalue())).module()(x), model()(x)
+    assert spy.call_count == 4
+    torch.testing.assert_close(y, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(each.sum(), x) for each in (y, expected)))
 
 
 @pytest.mark.parametrize(
@@ -159,10 +295,20 @@ def test_compile_makes_one_graph(dynamic):
         ({"x": [[1.0]]}, TypeError, "x must be a torch.Tensor"),
         ({"w": torch.ones(3, 2, 3, 3, dtype=torch.int32)}, TypeError, "dtype of w"),
         ({"w": torch.ones(3, 2, 3, 3, device="meta")}, TypeError, "w is on meta"),
+        ({"w": torch.ones(3, 2, 3, 3).to_sparse()}, TypeError, "w must be a dense tensor"),
+        ({"stride": (1.0, 1)}, ValueError, "stride must be an int"),
         ({"w": torch.ones(3, 1, 3, 3)}, ValueError, "w must have shape"),
         ({"padding": (1, 1, 1, 1)}, ValueError, "flat"),
     ],
 )
 def test_bad_arguments(arguments, error, message):
+    good = {"x": torch.ones(1, 2, 5, 5), "w": torch.ones(3, 2, 3, 3), "stride": (1, 1)}
+    ours.conv2d(**good)
     with pytest.raises(error, match=message):
-        ours.conv2d(**{"x": torch.ones(1, 2, 5, 5), "w": torch.ones(3, 2, 3, 3)} | arguments)
+        ours.conv2d(**good | arguments)
+
+
+@pytest.mark.parametrize("shape", [5, (2, 4, 5.0, 4), (-2, 4, 5, 4)], ids=str)
+def test_a_bad_shape(shape):
+    with pytest.raises(ValueError, match="x_shape must be a sequence of ints"):
+        ours.conv2d_grad_input(shape, *tensors(W, Y), **GEOMETRY)

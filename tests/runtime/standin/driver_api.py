@@ -53,7 +53,7 @@ class DriverApi(tensor_maps.TensorMapCalls):
         self.library = None  # the C side of this object
         self._state = state
         self._error = threading.local()
-        self._ptx_of_cubin = _record_compiles()
+        state.ptx_of_cubin = _record_compiles()
         self._changes_nothing_in = {}  # by launch, a fingerprint of its memory
 
     def explain(self, reason):
@@ -168,7 +168,7 @@ class DriverApi(tensor_maps.TensorMapCalls):
     def _find_ptx(self, image):
         # An image comes with no length. Equal headers mean equal lengths, so none is read past.
         header = ctypes.string_at(image, ELF_HEADER_BYTES)
-        for cubin, ptx in list(self._ptx_of_cubin.items()):
+        for cubin, ptx in list(self._state.ptx_of_cubin.items()):
             if cubin.startswith(header) and cubin == ctypes.string_at(image, len(cubin)):
                 return ptx
         raise Refusal(
