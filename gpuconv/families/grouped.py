@@ -10,7 +10,7 @@ from gpuconv.target import Target
 
 TAKES_CODES = True
 
-GROUP_INPUTS = range(2, 33)
+GROUP_INPUTS = range(2, bundle.MOST_INPUTS + 1)
 
 
 def refusal(problem: Problem, target: Target) -> str | None:

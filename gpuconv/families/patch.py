@@ -9,7 +9,7 @@ from gpuconv.dtypes import FLOAT32
 from gpuconv.lowering import tensor_cores
 from gpuconv.lowering.candidate import Candidate
 from gpuconv.lowering.estimate import SHARED_BYTES_PER_CYCLE, Phase
-from gpuconv.lowering.gemm import BARRIER_CYCLES, COPY_INSTRUCTIONS
+from gpuconv.lowering.gemm import BARRIER_CYCLES, COPY_INSTRUCTIONS, suits_channels
 from gpuconv.lowering.output import Output, code_output, vector_output
 from gpuconv.lowering.patches.kernel import PatchKernel, PatchPlanes
 from gpuconv.lowering.patches.launch import patch_launch
@@ -35,6 +35,8 @@ TILES = (
     Tile(128, 64, 64, 64, 32, stages=3),
     Tile(64, 64, 128, 32, 32, stages=3),
     Tile(256, 32, 64, 64, 32, stages=3),
+    # For a network's last layer. A stage of its filter has vectors for two warps only.
+    Tile(256, 16, 64, 128, 16, stages=3),
 )
 # They have no registers to spare for the zero points of 8-bit codes.
 FULLEST_TILES = [tile for tile in TILES if tile.products == 32 and tile.depth_bytes == 128]
@@ -52,9 +54,10 @@ def candidates(problem: Problem, target: Target, workspace: Workspace) -> Iterat
     w = filter_taps_in_vectors(problem, target, workspace)
     problem = replace(problem, w=w.tensor)
     for tile in TILES:
-        if tile in FULLEST_TILES and summed_lines(tile, problem.quantization):
+        spills = tile in FULLEST_TILES and summed_lines(tile, problem.quantization)
+        if spills or not suits_channels(tile.channels, problem):
             continue
-        output = vector_output(problem)
+        output = vector_output(problem).narrowed(tile.warp_pixels, tile.warp_channels)
         if problem.quantization:
             output = code_output(problem, tile.warp_pixels, tile.warp_channels)
         if output.pixel_columns:

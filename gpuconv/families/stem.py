@@ -1,10 +1,10 @@
-"""The ends of a network: few input channels, or few output channels."""
+"""Few input channels or few output channels, as at the ends of a network."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
 from gpuconv.families import mma, simt
-from gpuconv.forms import gather, stencil
+from gpuconv.forms import bundle, gather, stencil
 from gpuconv.lowering.candidate import Candidate
 from gpuconv.lowering.views.embedding import as_embedding
 from gpuconv.lowering.workspace import Workspace
@@ -14,8 +14,9 @@ from gpuconv.target import Target
 
 TAKES_CODES = True
 
-MOST_INPUTS = 5
-MOST_OUTPUTS = 8
+# Past both of these, the estimate finds an implicit GEMM's tiles full enough.
+MOST_INPUTS = 16
+MOST_OUTPUTS = 24
 EMBEDDING_PREFIX = "stem_embedding_"
 
 
@@ -32,7 +33,9 @@ def refusal(problem: Problem, target: Target) -> str | None:
 
 
 def candidates(problem: Problem, target: Target, workspace: Workspace) -> Iterator[Candidate]:
-    for form in (gather, stencil):
+    # A bundle of one group pays where channels fill a vector, and several taps share its patch.
+    suits_bundle = bundle.OCTET <= problem.group_inputs < problem.depth
+    for form in (gather, bundle, stencil) if suits_bundle else (gather, stencil):
         yield from form.candidates("stem", problem, target, workspace)
     yield from embedding_candidates(problem, target, workspace.fork())
 

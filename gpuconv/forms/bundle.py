@@ -1,4 +1,4 @@
-"""Several narrow groups a block, on tensor cores."""
+"""Narrow groups, several to a block, on tensor cores."""
 
 import math
 from collections.abc import Iterator
@@ -21,6 +21,7 @@ WARPS = THREADS // WARP_THREADS
 WARP_PIXELS = (64, 32, 16)
 OCTET = tensor_cores.PRODUCT_COLUMNS  # also the channels of a vector
 BLOCK_CHANNELS = 32  # two sectors of a channels-last pixel
+MOST_INPUTS = 32  # of a group; with more, an implicit GEMM's tile is full
 MOST_PLANES = 8  # of a bundle of several groups
 
 # A thread's registers, set so that ptxas reports no spill in any candidate.
@@ -41,7 +42,8 @@ class Bundle:
 def candidates(
     family: str, problem: Problem, target: Target, workspace: Workspace
 ) -> Iterator[Candidate]:
-    if problem.dtype.itemsize != 2 or tensor_cores.refusal(problem, target):
+    is_narrow = problem.dtype.itemsize == 2 and problem.group_inputs <= MOST_INPUTS
+    if not is_narrow or tensor_cores.refusal(problem, target):
         return
     problem = problem.without_skipped_inputs()
     for warp_pixels in WARP_PIXELS:
@@ -52,10 +54,11 @@ def candidates(
 
 def _bundle(problem: Problem) -> Bundle:
     inputs, outputs = problem.group_inputs, problem.group_outputs
-    if inputs == outputs and OCTET % inputs == 0:
+    is_alone = problem.groups == 1
+    if not is_alone and inputs == outputs and OCTET % inputs == 0:
         return Bundle(BLOCK_CHANNELS // OCTET, OCTET // inputs, 1, BLOCK_CHANNELS)
     planes = ceil_div(inputs, OCTET)
-    if outputs % OCTET or outputs >= BLOCK_CHANNELS:
+    if is_alone or outputs % OCTET or outputs >= BLOCK_CHANNELS:
         return Bundle(1, 1, planes, 16 if outputs <= 16 else BLOCK_CHANNELS)
     units = 2 if outputs > OCTET or 4 * planes > MOST_PLANES else 4
     return Bundle(units, 1, planes, units * outputs)

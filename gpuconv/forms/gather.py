@@ -21,7 +21,7 @@ from gpuconv.tensor import VECTOR_BYTES
 THREADS = 128
 WARPS = THREADS // WARP_THREADS
 WARP_PIXELS = (64, 32)
-MOST_INPUTS = 8  # with more, the channels fill the vectors that the other kernels load
+MOST_INPUTS = 15  # with more, the channels fill the vectors that the other kernels load
 MOST_CHANNELS = 96  # of a tile
 BATCH_LOADS = 16  # of the patch, that a thread has in flight
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 from gpuconv.lowering.tensor_cores import ROW_LANES
 from gpuconv.problem import Problem
@@ -27,6 +28,13 @@ class Output:
     def slab_instructions(self) -> float:
         """For each output."""
         return 0 if self.from_registers else SLAB_RUN_INSTRUCTIONS / self.run
+
+    def narrowed(self, warp_pixels: int, warp_channels: int) -> Self:
+        """A warp whose columns are no multiple of 32 leaves each lane runs of four sums at most."""
+        columns = warp_pixels if self.pixel_columns else warp_channels
+        if columns % 32 and self.run >= 4:
+            return replace(self, run=4, from_registers=True)
+        return self
 
 
 def longest_output_run(problem: Problem, axes: Sequence[int]) -> int:

@@ -158,7 +158,7 @@ def describe(
         piece=vector,
         channels_fastest=True,
         strided_filter=not problem.has_contiguous_depth(channels_fastest=True),
-        output=_narrowed(output, tile),
+        output=output.narrowed(tile.warp_pixels, tile.warp_channels),
         sum_registers=tile.sums * arithmetic.sum_words,
         fragment_registers=2 * tile.fragment_words + arithmetic.extra_registers,
         constants={
@@ -171,14 +171,6 @@ def describe(
         math_cycles=tile.pixels * tile.channels * depth / arithmetic.multiply_adds_per_cycle,
         memory_pipe_cycles=(stage_bytes + read_bytes) / SHARED_BYTES_PER_CYCLE,
     )
-
-
-def _narrowed(output: Output, tile: Tile) -> Output:
-    """A warp whose columns are no multiple of 32 leaves each lane runs of four sums at most."""
-    columns = tile.warp_pixels if output.pixel_columns else tile.warp_channels
-    if columns % 32 and output.run >= 4:
-        return replace(output, run=4, from_registers=True)
-    return output
 
 
 def _vector(problem: Problem) -> int:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import math
 from dataclasses import replace
 
@@ -18,6 +19,8 @@ from gpuconv.validation.cover import route_of
 
 CATALOGUE = select("all[:211]")
 TENSOR_CORE_FAMILIES = {"mma", "pointwise", "patch"}
+# What a narrow layer gets in the place of these families, on the same units.
+LIKE_FAMILY = {"stem:bundle": "patch", "stem:gather": "patch", "stem:stencil": "simt"}
 MEMORY_BOUND_FLOPS = 100  # for each element of the operands
 
 
@@ -82,7 +85,9 @@ def falls_to_direct(problem, target):
 def strays(cases, families, *setting):
     choices = {case.name: plans_of(case, *setting)[0] for case in cases}
     return {
-        name: plan.candidate for name, plan in choices.items() if plan.algorithm not in families
+        name: plan.candidate
+        for name, plan in choices.items()
+        if plan.algorithm not in families and LIKE_FAMILY.get(route_of(plan)) not in families
     }
 
 
@@ -152,6 +157,18 @@ def test_stems_have_their_own_kernels(layout):
     few_outputs = [case for case in of_kinds("stem") if case.w_shape[0] <= 8]
     assert strays(few_outputs, {"stem", "patch"}, "float16", layout) == {}
     assert strays(few_outputs, {"stem"}, "float32", layout) == {}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize(("end", "most"), [("inputs", 12), ("outputs", 18)])
+def test_one_more_channel_is_no_cliff(end, most, dtype, layout):
+    def estimate_us(count):
+        inputs, outputs = (count, 64) if end == "inputs" else (64, count)
+        return plans_of(layer("stem", 8, inputs, 256, outputs, 3), dtype, layout)[0].estimated_us
+
+    estimates = [estimate_us(count) for count in range(4, most + 1)]
+    assert max(more / fewer for fewer, more in itertools.pairwise(estimates)) < 1.55
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])

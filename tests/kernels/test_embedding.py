@@ -66,6 +66,18 @@ def test_what_lies_between_the_windows_reaches_no_output(device):
     check(device, arguments)
 
 
+@pytest.mark.parametrize(("taps", "hop", "is_copied"), [(64, 16, False), (19, 7, True)])
+def test_long_rows_may_overlap(device, taps, hop, is_copied):
+    x, w = integers((2, 1, 1, 400), "float16", 1), integers((40, 1, 1, taps), "float16", 2)
+    x[1, ..., 100] = np.nan
+    assert bool(check(device, {"x": x, "w": w, "stride": hop}).workspace_bytes) == is_copied
+
+
+def test_rows_that_overlap_much_have_no_candidate(device):
+    with pytest.raises(ValueError, match="cannot compute"):
+        plans_for(device, "stem", **layer(16, stride=1))
+
+
 @pytest.mark.parametrize("options", [{"stride": 3}, {"padding": (0, 1)}, {"dilation": (1, 2)}])
 def test_windows_without_rows_of_their_own_have_no_candidate(device, options):
     with pytest.raises(ValueError, match="cannot compute"):

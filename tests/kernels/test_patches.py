@@ -11,6 +11,7 @@ from gpuconv.planner import list_plans
 from tests.arrays import integers, lay_out
 from tests.candidates import check_plans, run_plan
 from tests.devices import Emulated
+from tests.kernels.spills import check_without_spills
 
 # The family, and a filter and groups that leave ragged ends everywhere.
 KERNELS = {
@@ -60,6 +61,14 @@ def test_a_block_keeps_its_filter_for_several_tiles(device, source):
     few, many = (first_plan(device, source, algorithm, sms, **arguments) for sms in (1, 100))
     assert few.main_launch.grid[0] * 2 < many.main_launch.grid[0]
     check_plans(device, [few], **arguments)
+
+
+@pytest.mark.parametrize(
+    ("source", "w_shape"), [("gather.cu", (40, 13, 3, 3)), ("bundle.cu", (16, 16, 3, 3))]
+)
+def test_dense_layers_of_few_channels(device, source, w_shape):
+    arguments = {**operands(w_shape, 1, 2, (9, 11)), "padding": 1}
+    check_without_spills(device, [first_plan(device, source, "stem", **arguments)], **arguments)
 
 
 @pytest.mark.parametrize("width", [2, 4, 8])

@@ -9,9 +9,12 @@ import pytest
 import gpuconv
 from bench.disassembly import main_loop_of
 from gpuconv import reference
+from gpuconv.calls import describe_call
+from gpuconv.lowering.views.lines import is_line
+from gpuconv.lowering.views.merging import with_fewest_axes
 from gpuconv.validation.views import untouched
 from tests.arrays import assert_identical, integers, spread
-from tests.candidates import check_plans, constants_of
+from tests.candidates import check_every_candidate, check_plans, constants_of
 from tests.devices import Emulated, device_for
 from tests.kernels.ranks import FILES, Layer, random_layer
 from tests.kernels.spills import check_without_spills
@@ -188,6 +191,17 @@ def test_a_long_causal_filter_skips_its_zeros_and_shares_no_bank():
     assert counters.shared_wavefronts <= 1.02 * counters.ideal_shared_wavefronts
     loop = main_loop_of(plan.main_launch.kernel)
     assert loop["FFMA"] >= 0.9 * loop.total()
+
+
+@pytest.mark.parametrize("operation", ["forward", "grad_input", "grad_weight"])
+def test_a_picture_of_one_column_runs_as_a_line(device, operation):
+    x, w = integers((2, 3, 90, 1), "float32", 1), integers((3, 1, 5, 1), "float32", 2)
+    arguments = {"x": x, "w": w, "stride": 2, "padding": (3, 0), "groups": 3}
+    if operation != "forward":
+        arguments |= {"operation": operation, "grad_y": integers((2, 3, 46, 1), "float32", 3)}
+        arguments |= {"x": x.shape} if operation == "grad_input" else {"w": w.shape}
+    assert is_line(with_fewest_axes(describe_call(**arguments)[0]))
+    check_every_candidate(device, "depthwise", **arguments)
 
 
 def test_flat_filters_run_on_two_axes_where_the_strides_allow(device):

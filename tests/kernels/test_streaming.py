@@ -19,6 +19,7 @@ LAYERS = {
     "stride": ("sm_75", "float32", "NCHW", (2, 3, 13, 16), (5, 5), {"stride": 2}),
     "7x7": ("sm_86", "float16", "NHWC", (2, 16, 7, 7), (7, 7), {}),
     "phases": ("sm_80", "float64", "NHWC", (1, 2, 23, 9), (3, 2), {"stride": 2, "dilation": 3}),
+    "far taps": (None, "float16", "NCHW", (2, 2, 1, 301), (1, 3), {"dilation": (1, 128)}),
     "multiplier": ("sm_120", "float32", "NHWC", (1, 4, 6, 5), (1, 3), {"multiplier": 2}),
     "reversed": (None, "float32", "NCHW", (2, 2, 5, 8), (3, 3), {"view": "reversed"}),
     "wide pads": (None, "float32", "NCHW", (1, 2, 3, 4), (3, 3), {"padding": ((5, 6), (7, 2))}),
@@ -74,8 +75,8 @@ def test_a_large_image_leaves_dram_to_bind():
     assert running * launch.capacity.bytes_in_flight > 30 * KIB
 
 
-@pytest.mark.parametrize("options", [{"w": (4, 1, 11, 11)}, {"stride": 5}, {"dilation": 65}])
+@pytest.mark.parametrize("options", [{"w": (4, 1, 11, 11)}, {"stride": 5}, {"dilation": 129}])
 def test_what_would_not_fit_is_left_to_other_forms(device, options):
-    shapes = {"x": (1, 4, 200, 200), "w": (4, 1, 3, 3), "dtype": "float32", "groups": 4}
+    shapes = {"x": (1, 4, 300, 300), "w": (4, 1, 3, 3), "dtype": "float32", "groups": 4}
     assert plans_of("streaming", device, **shapes)
     assert not plans_of("streaming", device, **shapes | options)

@@ -23,7 +23,7 @@ from gpuconv.tensor import VECTOR_BYTES
 # Beyond these the unrolled window would not fit the registers, or would share no loads.
 MOST_TAPS = 81
 MOST_STRIDE = 4
-MOST_DILATION = 64
+MOST_DILATION = 128
 
 # Columns by channels. Seven columns suit the planes of networks made for 224x224 images.
 CHANNELS_LAST_TILES = ((2, 4), (4, 4), (4, 2), (7, 1), (2, 1))

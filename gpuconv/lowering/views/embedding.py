@@ -1,4 +1,4 @@
-"""Windows that do not overlap, as a plain matrix product.
+"""Windows that overlap little or not at all, as a plain matrix product.
 
 Three channels fill no vector, but a row of a window does: it is contiguous, and can stand for the
 channels.
@@ -16,12 +16,16 @@ from gpuconv.tensor import Tensor
 
 CHANNEL, COLUMN = 1, -1
 
+# Rows this long may overlap, as the frames of a spectrogram do. Shorter ones suit gather.cu.
+LEAST_OVERLAPPING_TAPS = 16
+MOST_OVERLAP = 8  # the rows over one input, since a repack would copy it as often
+
 
 def as_embedding(
     problem: Problem, target: Target, workspace: Workspace
 ) -> tuple[Problem, tuple[Launch, ...]] | None:
     """None where there is no such view. The launches bring `w` to the input's order."""
-    if not _has_separate_rows(problem):
+    if not _has_rows_for_channels(problem):
         return None
     if not problem.x.runs_on(COLUMN, CHANNEL):
         return _with_rows_of_taps(problem), ()
@@ -31,11 +35,13 @@ def as_embedding(
     return _with_rows_of_pixels(replace(problem, w=w.tensor)), w.launches
 
 
-def _has_separate_rows(problem: Problem) -> bool:
+def _has_rows_for_channels(problem: Problem) -> bool:
     """Only the last axis is viewed anew, so the others may overlap or have padding."""
     last = problem.axes[-1]
     is_plain = last.dilation == 1 and last.padded_size == last.input_size
-    return is_plain and 1 < last.taps <= last.stride and problem.groups == 1 and problem.x.size > 0
+    overlaps_little = last.output_size * last.taps <= MOST_OVERLAP * last.input_size
+    suits = last.taps <= last.stride or (last.taps >= LEAST_OVERLAPPING_TAPS and overlaps_little)
+    return is_plain and suits and last.taps > 1 and problem.groups == 1 and problem.x.size > 0
 
 
 def _with_rows_of_pixels(problem: Problem) -> Problem:

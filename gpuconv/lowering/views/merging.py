@@ -1,4 +1,7 @@
-"""A volume under a flat filter, seen as pictures. Two axes take less arithmetic than three."""
+"""A volume under a flat filter seen as pictures, and a picture of one column as a line.
+
+Two axes take less arithmetic than three, and lines have tiles of their own.
+"""
 
 from dataclasses import replace
 
@@ -11,9 +14,25 @@ BATCH, FIRST_SPATIAL = 0, 2
 
 
 def with_fewest_axes(problem: Problem) -> Problem:
-    """The same sums with two axes, where the strides allow it. Otherwise `problem` itself."""
-    if len(problem.axes) != 3 or problem.operation == "per_sample":
+    """The same sums, with an axis less where the strides allow it."""
+    if problem.operation == "per_sample":
         return problem
+    if len(problem.axes) == 3:
+        problem = _as_pictures(problem)
+    return _as_line(problem) if len(problem.axes) == 2 else problem
+
+
+def _as_line(problem: Problem) -> Problem:
+    down, across = problem.axes
+    is_column = across.input_size == 1 < down.input_size and across.is_pointwise
+    if not is_column or across.pad_before:
+        return problem
+    order = (0, 1, 3, 2)
+    w = problem.w.permute(order)
+    return viewed(problem, lambda image: image.permute(order), w, (UNIT_AXIS, down))
+
+
+def _as_pictures(problem: Problem) -> Problem:
     # The inputs that a stride skips have a gradient too.
     dense = problem if problem.operation == "grad_input" else problem.without_skipped_inputs()
     plain = [FIRST_SPATIAL + at for at, axis in enumerate(dense.axes) if _is_plain(axis)]
