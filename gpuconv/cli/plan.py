@@ -7,6 +7,7 @@ import typer
 from rich.console import Console
 from rich.table import Column, Table
 
+import gpuconv
 from gpuconv.calls import describe_call
 from gpuconv.cli.exits import BAD_USAGE, stop
 from gpuconv.families import FAMILIES
@@ -14,10 +15,11 @@ from gpuconv.options import GRADIENTS, PADDING_MODES, Padding, PerAxis, check_ch
 from gpuconv.planner import choose_plan, list_plans
 from gpuconv.problem import Problem
 from gpuconv.quantization import SCALES
-from gpuconv.ranks import NAMES, QUANTIZED_NAMES, rank_of
+from gpuconv.ranks import NAMES, QUANTIZED_NAMES, function_name, rank_of
 from gpuconv.target import DEFAULT_ARCH, Target
 from gpuconv.validation.request import ALL_OPERATIONS
 
+_FILTER = "The filter's shape, which also gives the rank. In per_sample, the batch comes first."
 _OPERATION = f"One of {', '.join(ALL_OPERATIONS)}."
 _DTYPE = "A float or a complex type. If quantised, int8 or uint8, or one for each of x,w."
 _ZERO_POINTS = "If quantised, those of x,w. A plan depends only on which are 0."
@@ -25,7 +27,7 @@ _ZERO_POINTS = "If quantised, those of x,w. A plan depends only on which are 0."
 
 def plan(
     x: Annotated[str, typer.Argument(help="The input's shape, such as 32x64x56x56.")],
-    w: Annotated[str, typer.Argument(help="The filter's shape, which also gives the rank.")],
+    w: Annotated[str, typer.Argument(help=_FILTER)],
     operation: Annotated[str, typer.Option(help=_OPERATION)] = "forward",
     dtype: Annotated[str, typer.Option(help=_DTYPE)] = "float32",
     zero_points: Annotated[str, typer.Option(help=_ZERO_POINTS)] = "0,0",
@@ -119,21 +121,26 @@ def _describe(*shapes: Any, operation: str, **options: Any) -> tuple[Problem, Ta
         raise ValueError(f"--output-padding needs --operation transpose; got {operation!r}")
     if operation in ("transpose", *QUANTIZED_NAMES) and options["padding_mode"] != "zeros":
         raise ValueError(f"{operation} takes no --padding-mode; got {options['padding_mode']!r}")
+    if operation in QUANTIZED_NAMES and options["precision"] != "full":
+        raise ValueError(f"{operation} takes no --precision; got {options['precision']!r}")
+    if not hasattr(gpuconv, function := function_name(operation, options["rank"])):
+        raise ValueError(f"w of shape {shapes[1]} asks for {function}, which gpuconv does not have")
     if operation in GRADIENTS:
         forward, _ = describe_call(*shapes, **options)
         options["grad_y"] = forward.y.permute(forward.caller_axes).shape
     return describe_call(*shapes, operation=operation, **options)
 
 
-def _numbers(name: str, text: str) -> tuple[int, ...]:
+def _numbers(name: str, text: str, separators: str = "x,") -> tuple[int, ...]:
     try:
-        return tuple(int(part) for part in re.split("[x,:]", text.strip("()[] ")))
+        return tuple(int(part) for part in re.split(f"[{separators}]", text.strip("()[] ")))
     except ValueError:
-        raise ValueError(f"{name} must be ints with x or , between them; got {text!r}") from None
+        between = " or ".join(separators)
+        raise ValueError(f"{name} must be ints with {between} between them; got {text!r}") from None
 
 
-def _per_axis(name: str, text: str) -> PerAxis:
-    numbers = _numbers(name, text)
+def _per_axis(name: str, text: str, separators: str = "x,") -> PerAxis:
+    numbers = _numbers(name, text, separators)
     return numbers[0] if len(numbers) == 1 else numbers
 
 
@@ -142,7 +149,7 @@ def _padding(text: str, rank: int) -> Padding:
         return text
     axes = text.split(",")
     if len(axes) == rank:
-        return [_per_axis("padding", axis) for axis in axes]
+        return [_per_axis("padding", axis, ":") for axis in axes]
     if len(axes) > 1 or ":" in text:
         ends = re.sub(r"\((\w+), (\w+)\)", r"\1:\2", NAMES[rank].pads).strip("(,)").replace(" ", "")
         raise ValueError(f"padding must be one number, one for each axis, or {ends}; got {text!r}")

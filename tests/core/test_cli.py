@@ -55,6 +55,8 @@ def test_plan_takes_codes_and_their_zero_points():
         f"{quantized} --zero-points 0,128": "w_zero_point must be from -128 to 127",
         f"{quantized} --zero-points 1": "must be x's and w's",
         f"{quantized} --padding-mode reflect": "takes no --padding-mode",
+        f"{quantized} --precision fast": "takes no --precision",
+        "plan 2x3x8 4x3x3 --operation integer --dtype int8": "asks for conv1d_integer",
         f"{shapes} --operation integer": "--dtype of --operation integer must be one of",
         f"{shapes} --zero-points 1,0": "needs --operation integer or quantized",
     }.items():
@@ -82,6 +84,7 @@ def test_plan_lists_the_candidates():
         ("8x64x56x56 64x64x3x3 --padding-mode mirror", "padding_mode must be one of"),
         ("8x64x0x56 64x64x3x3 --padding 2 --padding-mode circular", "height"),
         ("8x64x56x56 64x64x3x3 --stride 0", "stride must be"),
+        ("8x64x56x56 64x64x3x3 --stride 1:2", "stride must be ints with x or ,"),
         ("8x64x56x56 64x64x3x3 --padding 1,1,2,2", "top:bottom,left:right"),
         ("8x64x56x56 64x64x3x3 --padding 1:2", "top:bottom,left:right"),
     ],
