@@ -27,10 +27,12 @@ def device_for(arch=None):
     return gpu if gpu and arch in (None, gpu.target.arch) else Emulated(arch or DEFAULT_ARCH)
 
 
-def device_with(is_able):
-    """The GPU if its Target has what the test needs, else the emulator."""
-    device = device_for()
-    return device if is_able(device.target) else Emulated(DEFAULT_ARCH)
+def modern_device(dtype=None, shared_bytes=0):
+    """The GPU if it has the tensor cores of sm_80, for `dtype` too, and that much for a block."""
+    target = device_for().target
+    is_able = target.rates.tensor_float64 if dtype == "float64" else target.capability >= 80
+    has_room = target.limits.shared_bytes_per_block >= shared_bytes
+    return device_for(None if is_able and has_room else DEFAULT_ARCH)
 
 
 @functools.cache

@@ -6,7 +6,7 @@ import pytest
 import gpuconv
 from tests.arrays import integers, lay_out
 from tests.candidates import check_plans, plans_for
-from tests.devices import Emulated
+from tests.devices import Emulated, modern_device
 from tests.kernels.spills import check_without_spills
 
 
@@ -27,7 +27,8 @@ def arguments_of(dtype, layout, channels, taps, groups=1, **options):
     }
 
 
-def test_every_tile_is_exact_with_a_ragged_last_turn(device):
+def test_every_tile_is_exact_with_a_ragged_last_turn():
+    device = modern_device()
     arguments = arguments_of("float16", "NHWC", 200, (3, 3), groups=2, stride=(1, 2))
     arguments["x"][0, 0, 0, 200] = np.inf  # just past the first group's channels
     plans = all_taps_plans(device, arguments)

@@ -9,7 +9,7 @@ import gpuconv
 from bench.disassembly import resources_of
 from tests.arrays import assert_identical, integers, spread
 from tests.candidates import arrays_of, best_of, check_plans, expected_of, plans_for, run_plan
-from tests.devices import Emulated, device_for
+from tests.devices import Emulated, device_for, modern_device
 from tests.kernels.gradients import gradient, sources_of, transposed
 
 OWN_FILES = ("all_phases.cu", "interleave.cu", "grad_input_direct.cu", "repack.cu")
@@ -50,7 +50,7 @@ def check(device, plan, call):
     ids=str,
 )
 def test_a_family_runs_the_phases(algorithm, dtype, view, w_shape, groups, kind):
-    device = device_for("sm_90" if algorithm == "wgmma" else None)
+    device = device_for("sm_90") if algorithm == "wgmma" else modern_device(dtype)
     x_shape = (2, groups * w_shape[1], 8, 10)
     call = gradient(x_shape, w_shape, dtype, view, stride=2, padding=1, groups=groups)
     plan = best(device, algorithm, call, kind)
@@ -61,11 +61,11 @@ def test_a_family_runs_the_phases(algorithm, dtype, view, w_shape, groups, kind)
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
 @pytest.mark.parametrize(("stride", "groups"), [(1, 1), (1, 2), (2, 1)])
-def test_each_operand_is_copied_at_most_once(device, dtype, layout, stride, groups):
+def test_each_operand_is_copied_at_most_once(dtype, layout, stride, groups):
     x, grad_y = ((8, 128, n, n) if layout == "NCHW" else (8, n, n, 128) for n in (28 * stride, 28))
     call = {"operation": "grad_input", "x": x, "w": (128, 128 // groups, 3, 3), "grad_y": grad_y}
     options = {"stride": stride, "padding": 1, "groups": groups, "layout": layout, "dtype": dtype}
-    plans = plans_for(device, **call, **options)
+    plans = plans_for(Emulated("sm_90"), **call, **options)
     assert len({plan.candidate for plan in plans}) == len(plans)
     plan = best_of(plans)
     copied = [

@@ -8,7 +8,7 @@ from gpuconv.emulator.accumulation import Truncation, truncating
 from gpuconv.forms import mma_3xtf32
 from tests.arrays import integers, lay_out, normals
 from tests.candidates import check_plans, plans_for, run_plan
-from tests.devices import device_for, device_with
+from tests.devices import device_for, modern_device
 from tests.kernels.wide_forms import (
     awkward_layer,
     check_exact_and_lean,
@@ -30,7 +30,7 @@ MODELS = {
 
 @pytest.fixture
 def device():
-    return device_with(lambda target: target.capability >= 80)
+    return modern_device()
 
 
 @pytest.fixture(params=MODELS)

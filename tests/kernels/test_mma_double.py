@@ -7,7 +7,7 @@ from gpuconv.accuracy import exact_and_bound
 from gpuconv.forms import mma_double
 from tests.arrays import integers, lay_out, normals
 from tests.candidates import check_plans, plans_for, run_plan
-from tests.devices import device_for, device_with
+from tests.devices import device_for, modern_device
 from tests.kernels.wide_forms import (
     awkward_layer,
     check_exact_and_lean,
@@ -18,7 +18,7 @@ from tests.kernels.wide_forms import (
 
 @pytest.fixture
 def device():
-    return device_with(lambda target: target.rates.tensor_float64)
+    return modern_device("float64")
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from gpuconv.planner import default_plan, list_plans
 from gpuconv.validation.cover import route_of
 from tests.arrays import VIEWS, assert_identical, integers, lay_out, normals, poisoned, spread
 from tests.candidates import best_of, expected_of, plans_for, run_plan
-from tests.devices import Emulated
+from tests.devices import Emulated, modern_device
 from tests.kernels.spills import check_without_spills
 
 thorough = pytest.mark.thorough
@@ -83,9 +83,9 @@ def moves_between_samples(launch):
 
 
 @every_home
-def test_each_kernel_finds_its_sample_and_keeps_a_nan_in_it(device, home):
+def test_each_kernel_finds_its_sample_and_keeps_a_nan_in_it(home):
     route, *layer = home
-    arguments = arguments_of(*layer)
+    device, arguments = modern_device(layer[1]), arguments_of(*layer)
     assert moves_between_samples(check_route(device, route, arguments))
 
     clean = expected_of(**arguments)
@@ -96,18 +96,18 @@ def test_each_kernel_finds_its_sample_and_keeps_a_nan_in_it(device, home):
 
 
 @every_home
-def test_rounding_is_within_the_bound(device, home):
+def test_rounding_is_within_the_bound(home):
     route, *layer = home
-    arguments = arguments_of(*layer, draw=normals)
+    device, arguments = modern_device(layer[1]), arguments_of(*layer, draw=normals)
     y = run_plan(device, best_plan(device, route, arguments), **arguments)
     exact, bound = exact_and_bound(**arguments)
     assert (distance(y, exact) <= bound).all()
 
 
 @every_home
-def test_samples_may_be_reversed_broadcast_or_apart(device, home):
+def test_samples_may_be_reversed_broadcast_or_apart(home):
     route, *layer = home
-    arguments = arguments_of(*layer)
+    device, arguments = modern_device(layer[1]), arguments_of(*layer)
     x, residual = arguments["x"], arguments["residual"]
     arguments |= {
         "x": np.broadcast_to(x[1:2], x.shape),
@@ -144,14 +144,14 @@ def test_samples_past_32_bit_offsets(home, name):
 
 
 @pytest.mark.parametrize("name", ["x", "w", "residual"])
-def test_vectors_are_only_as_long_as_every_sample_allows(device, name):
+def test_vectors_are_only_as_long_as_every_sample_allows(name):
     route, shapes, dtype, *_ = HOMES[5]
     arguments = arguments_of(shapes, dtype)
     values = arguments[name]
     arguments[name] = poisoned((SAMPLES, values[0].size + 2), dtype)[:, :-2].reshape(values.shape)
     arguments[name][...] = values
     assert arguments[name].strides[0] % 16 == 4
-    check_route(device, "simt:simt" if name == "w" else route, arguments)
+    check_route(modern_device(), "simt:simt" if name == "w" else route, arguments)
 
 
 @pytest.mark.parametrize("view", [view for view in VIEWS if view != "offset_one_byte"])
@@ -207,9 +207,9 @@ def test_no_samples_and_empty_sums(device, samples, inputs):
         ("mma:mma_all_taps", ((80, 5, 7), (80, 40, 3, 3)), "float16", {"padding_mode": "reflect"}),
     ],
 )
-def test_other_ranks_types_and_padding(device, route, shapes, dtype, options):
+def test_other_ranks_types_and_padding(route, shapes, dtype, options):
     arguments = arguments_of(shapes, dtype) | options
-    check_route(device, route, arguments)
+    check_route(modern_device(), route, arguments)
 
 
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])

@@ -15,7 +15,7 @@ from gpuconv.lowering.views.merging import with_fewest_axes
 from gpuconv.validation.views import untouched
 from tests.arrays import assert_identical, integers, spread
 from tests.candidates import check_every_candidate, check_plans, constants_of
-from tests.devices import Emulated, device_for
+from tests.devices import Emulated, device_for, modern_device
 from tests.kernels.ranks import FILES, Layer, random_layer
 from tests.kernels.spills import check_without_spills
 
@@ -116,7 +116,7 @@ LAYERS |= {f"1-D {name}": layer for name, layer in LINES.items()}
 @pytest.mark.parametrize("name", LAYERS)
 def test_each_path_is_exact_and_keeps_a_nan_in_its_windows(name):
     layer = LAYERS[name]
-    device, arguments = device_for(layer.arch), layer.arguments()
+    device, arguments = device_for(layer.arch) if layer.arch else modern_device(), layer.arguments()
     plan, *_ = layer.plans(device, arguments)
     check_without_spills(device, [plan], **arguments)
     if layer.file != "toeplitz":  # which may spread it
@@ -138,7 +138,7 @@ def test_a_volume_of_no_slices_is_all_padding(name, device):
 @pytest.mark.parametrize("rank", [1, 3])
 @pytest.mark.parametrize("file", FILES)
 def test_random_geometry(file, rank, is_full):
-    device = device_for("sm_90" if file == "mma_double" else None)
+    device = modern_device("float64" if file == "mma_double" else None)
     # In 1-D only the sliding windows have paths of their own.
     wanted = 20 if is_full else 4 if file in ("stencil", "toeplitz") else 2 if rank == 3 else 1
     checked = 0

@@ -9,7 +9,7 @@ from gpuconv.families import FAMILIES
 from gpuconv.operations import weight_gradient as lowering
 from tests.arrays import VIEWS, assert_identical, lay_out, normals, poisoned, spread
 from tests.candidates import check_plans, expected_of, plans_for, run_plan
-from tests.devices import Emulated
+from tests.devices import Emulated, modern_device
 from tests.kernels.spills import check_without_spills
 from tests.kernels.weight_gradients import EDGE, FORMS, RARER_FORMS, form_named, weight_gradient
 
@@ -108,7 +108,8 @@ def test_the_gradient_of_a_sum_is_broadcast(name):
 @pytest.mark.parametrize(
     ("x_shape", "padding"), [((0, 16, 5, 5), 0), ((2, 16, 2, 5), 0), ((2, 16, 0, 5), 2)]
 )
-def test_an_empty_sum_gives_zeros(device, algorithm, x_shape, padding):
+def test_an_empty_sum_gives_zeros(algorithm, x_shape, padding):
+    device = modern_device()
     call = weight_gradient(x_shape, (16, 8, 3, 3), "float16", padding=padding, groups=2)
     out = poisoned(call["w"], "float16")
     device.call(**call, out=out, algorithm=algorithm)

@@ -13,13 +13,15 @@ from gpuconv.dtypes import COMPLEXES
 from gpuconv.operations.weight_gradient import mma, simt
 from gpuconv.options import PADDING_MODES
 from gpuconv.planner import default_plan, list_plans
-from gpuconv.target import TYPICAL_TARGETS
+from gpuconv.target import KIB, TYPICAL_TARGETS
 from tests.arrays import poisoned
 from tests.candidates import best_of, check_plans, plans_for
-from tests.devices import device_for
+from tests.devices import device_for, modern_device
 from tests.kernels.gradients import random_geometry
 from tests.kernels.spills import assert_no_spills, check_without_spills
 from tests.kernels.weight_gradients import form_named, weight_gradient
+
+ROOMY_BYTES = 160 * KIB  # of shared memory, for the largest tiles and patches
 
 
 def best_plan(device, family, call):
@@ -58,7 +60,7 @@ def test_random_geometry_on_one_tile(device, monkeypatch, family, dtype, view, c
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_random_geometry_on_one_kernel_of_slabs(device, seed):
+def test_random_geometry_on_one_kernel_of_slabs(seed):
     _, _, options = random_geometry(seed, 2)
     inputs, outputs, groups = ((24, 24, 3), (72, 8, 1), (2, 6, 12), (8, 80, 2))[seed % 4]
     x_shape = (2, groups * inputs, 9 + seed, 31 - 2 * seed)
@@ -69,7 +71,7 @@ def test_random_geometry_on_one_kernel_of_slabs(device, seed):
         "channels_last",
         **options | {"groups": groups},
     )
-    check_best(device, "patch", call)
+    check_best(modern_device(shared_bytes=ROOMY_BYTES), "patch", call)
 
 
 def pytest_generate_tests(metafunc):
@@ -111,8 +113,9 @@ def test_random_geometry_in_any_dtype_mode_and_architecture(sweep):
 
 
 @pytest.mark.thorough
-def test_every_tile(device, monkeypatch, family, dtype, module, listed, tile, view):
+def test_every_tile(monkeypatch, family, dtype, module, listed, tile, view):
     """One and a bit along both of its sides."""
+    device = modern_device(dtype, ROOMY_BYTES)
     monkeypatch.setattr(module, listed, (tile,))
     inputs = 8 * (tile.pixels // 72 + 1)
     precision = "fast" if listed == "TF32_TILES" else "full"

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from tests.arrays import integers, lay_out
 from tests.candidates import plans_for, ranked
-from tests.devices import device_for
+from tests.devices import device_for, modern_device
 from tests.kernels.gradients import gradient
 
 
@@ -30,7 +30,7 @@ class Form:
 
     @property
     def device(self):
-        return device_for(self.arch)
+        return device_for(self.arch) if self.arch else modern_device(self.dtype)
 
     def call(self, **changes):
         shapes = {"x_shape": self.x_shape, "w_shape": self.w_shape}
