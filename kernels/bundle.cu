@@ -68,9 +68,7 @@ struct BundleSums {
   static constexpr int ROWS = for_rows(PIXELS, CHANNELS), COLUMNS = for_columns(PIXELS, CHANNELS);
   static constexpr int NEIGHBOURS = for_columns(1, 2), SLAB_PADDING = for_columns(4, 8);
 
-  __device__ static int pixel(int i) {
-    return threadIdx.x / WARP_THREADS * WARP_PIXELS + lane() / 4 + 8 * i;
-  }
+  __device__ static int pixel(int i) { return warp_in_block() * WARP_PIXELS + lane() / 4 + 8 * i; }
   __device__ static int channel(int j) { return lane() % 4 * 2 + j / 2 * 8 + j % 2; }
   __device__ static int row(int i) { return for_rows(pixel(i), channel(i)); }
   __device__ static int column(int j) { return for_columns(pixel(j), channel(j)); }
@@ -87,7 +85,8 @@ struct BundleSums {
 #pragma unroll
     for (int n = 0; n < ROWS * COLUMNS; ++n) total += at(n / COLUMNS, n % COLUMNS);
 #pragma unroll
-    for (int bit = 1; bit < WARP_THREADS; bit *= 2) total += __shfl_xor_sync(~0u, total, bit);
+    for (int bit = 1; bit < WARP_THREADS; bit *= 2)
+      total += __shfl_xor_sync(WHOLE_WARP, total, bit);
     return isnan(total);
   }
 
@@ -129,7 +128,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     int window_bytes[Pixels::MATRICES];
 #pragma unroll
     for (int i = 0; i < Pixels::MATRICES; ++i) {
-      const int line = threadIdx.x / WARP_THREADS * WARP_PIXELS + 16 * i + lane() % 16;
+      const int line = warp_in_block() * WARP_PIXELS + 16 * i + lane() % 16;
       window_bytes[i] = patch.slot_bytes(patch.window_of(line));
     }
     __syncthreads();  // the patch is whole, and so is the filter

@@ -10,12 +10,13 @@
 #include "copies.cuh"
 #include "multiply.cuh"
 #include "tap_tiles.cuh"
+#include "warp.cuh"
 #include "weight_output.cuh"
 
-constexpr int VECTOR = VECTOR_BYTES / sizeof(Element), SLAB_VECTORS = SLAB_CHANNELS / VECTOR;
+constexpr int SLAB_VECTORS = SLAB_CHANNELS / VECTOR;
 // Shared memory is a slot of zeros and two stages, each a patch and a tile of grad_y.
 constexpr int ZEROS_BYTES = SLOT_BYTES;
-static_assert(TAP_PLANES == 1 && sizeof(Element) == 2 && STEP_PIXELS == 16);
+static_assert(TAP_SLICES == 1 && sizeof(Element) == 2 && STEP_PIXELS == 16);
 static_assert(SLOT_BYTES >= SLAB_VECTORS * VECTOR_BYTES);
 
 struct Tiling {
@@ -109,7 +110,7 @@ struct Slab {
                                   grad_y + geometry.y.offset(cell.from(corner)),
                                   is_pixel(cell, corner) && channel < outputs);
     }
-    ptx::cp_async_commit_group();
+    commit_copies();
   }
 };
 
@@ -118,23 +119,23 @@ struct TapSums {
   static constexpr int MATRICES = WARP_OUTPUTS / 16, INPUT_WARPS = SLAB_CHANNELS / 16;
   static_assert(THREADS == WARP_THREADS * INPUT_WARPS * SQUARE / WARP_OUTPUTS);
 
-  const int lane = threadIdx.x % WARP_THREADS, warp = threadIdx.x / WARP_THREADS;
-  const int first_input = warp % INPUT_WARPS * 16;
-  const int first_output = first_input / SQUARE * SQUARE + warp / INPUT_WARPS * WARP_OUTPUTS;
+  const int first_input = warp_in_block() % INPUT_WARPS * 16;
+  const int first_output =
+      first_input / SQUARE * SQUARE + warp_in_block() / INPUT_WARPS * WARP_OUTPUTS;
   float sums[TILE_TAPS][MATRICES][2][4] = {};
 
   // A lane names one pixel of each operand to ldmatrix. Where the tile has none, grad_y's slot
   // holds zeros. The patch may hold a NaN there, so the lane names the slot of zeros instead.
   __device__ void add_step(const Slab& slab, const Position& corner, int first, int stage_bytes) {
     const Tiling& tiling = slab.tiling;
-    const int x_slot = first + lane % 16, y_slot = first + lane / 16 * 8 + lane % 8;
+    const int x_slot = first + lane() % 16, y_slot = first + lane() / 16 * 8 + lane() % 8;
     const Cell cell(x_slot, tiling.tile_columns);
     const int exists = slab.is_pixel(cell, corner);
     const int row_bytes = slab.geometry.axes[LAST - 1].stride * tiling.patch_row_bytes;
     int x_bytes = exists * (stage_bytes + cell.row * row_bytes + cell.column * SLOT_BYTES);
     int y_bytes = stage_bytes + tiling.patch_bytes + y_slot * SLOT_BYTES;
-    x_bytes += (first_input + lane / 16 * VECTOR) * sizeof(Element);
-    y_bytes += (first_output + lane / 8 % 2 * VECTOR) * sizeof(Element);
+    x_bytes += (first_input + lane() / 16 * VECTOR) * sizeof(Element);
+    y_bytes += (first_output + lane() / 8 % 2 * VECTOR) * sizeof(Element);
 
     unsigned gradients[MATRICES][4];
 #pragma unroll
@@ -158,7 +159,8 @@ struct TapSums {
 #pragma unroll
     for (int i = 0; i < 4 * MATRICES; ++i) {
       const int eights = i / 2, half = i % 2;
-      const int k = first_output + 8 * eights + lane / 4, c = first_input + 8 * half + lane % 4 * 2;
+      const int k = first_output + 8 * eights + lane() / 4,
+                c = first_input + 8 * half + lane() % 4 * 2;
       Position weight = slab.first + Position{k, c};
       Index input_group = weight.channel, output_group = weight.outer;
       weight.channel = geometry.group_inputs.peel(input_group);
@@ -186,7 +188,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
   slab.request(x, grad_y, blockIdx.y, stage_bytes);
 #pragma unroll 1
   for (Index tile = blockIdx.y; tile < tiling.tiles; tile += gridDim.y) {
-    ptx::cp_async_wait_group<0>();
+    await_copies<0>();
     __syncthreads();  // this tile is whole, and no warp still reads the other stage
     if (tile + gridDim.y < tiling.tiles) slab.request(x, grad_y, tile + gridDim.y, other_bytes);
     const Position corner = tiling.tile_at(geometry, tile);

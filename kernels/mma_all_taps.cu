@@ -78,13 +78,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     } else {
 #pragma unroll 1
       for (int tap = 0; tap < TAPS; ++tap) {
-        Position term = geometry.term_at<false>(tap);
+        Position term = geometry.tap_at(tap);
         term.channel = first + InputTile::depth();
         input.request(term, term.channel < channels, tap * InputTile::BYTES);
       }
     }
-    ptx::cp_async_commit_group();
-    ptx::cp_async_wait_group<0>();
+    complete_copies();
     __syncthreads();  // every thread's copies are there
 #pragma unroll 1
     for (int step = 0; step < TILE_DEPTH / WarpSums::STEP_DEPTH; ++step) multiply_step(sums, step);

@@ -10,6 +10,8 @@
 
 #include "code_sums.cuh"
 #include "config.cuh"
+#include "copies.cuh"
+#include "filter_lines.cuh"
 #include "patch_loader.cuh"
 #include "swizzled_tile.cuh"
 #include "tile_output.cuh"
@@ -22,22 +24,11 @@ static_assert(STAGES * FilterTile::BYTES == PATCH_BYTES, "the patch follows the 
 static_assert(ASYNC_COPIES ? STAGES >= 2 : STAGES == 2, "registers hold one stage's copies");
 
 // Walks all taps of TILE_DEPTH channels, and then those of the next. The filter is channels-last.
-struct FilterRing {
-  const Geometry& geometry;
-  Index k;
-  const Element* first_line;
-  int lines_left, taps;
-  int tap = 0, stage_bytes = 0;
+struct FilterRing : FilterLines<FilterTile> {
+  int taps = geometry.tap_count(), tap = 0, stage_bytes = 0;
   Index channel = FilterTile::depth();
-  Copies<FilterTile> copies;
 
-  __device__ FilterRing(const Geometry& geometry, const Element* w, const Share& share)
-      : geometry(geometry),
-        k(share.first_k + FilterTile::first_line()),
-        taps(geometry.tap_count()) {
-    first_line = w + geometry.filter_offset({.outer = k});
-    lines_left = share.channels - FilterTile::first_line();
-  }
+  using FilterLines::FilterLines;
 
   __device__ static int after(int stage_bytes) {
     return stage_bytes == PATCH_BYTES - FilterTile::BYTES ? 0 : stage_bytes + FilterTile::BYTES;
@@ -45,18 +36,14 @@ struct FilterRing {
 
   // Past the last channel this fills the stage with zeros and reads nothing.
   __device__ void request_next() {
-    Position term = geometry.tap_at(tap);
-    const Element* reached = first_line + wrapping_add(geometry.w.offset(term), channel);
-    const int lines = channel < geometry.group_inputs.value ? lines_left : 0;
-    copies.destination_bytes = stage_bytes + FilterTile::first_bytes();
-#pragma unroll
-    for (int i = 0; i < FilterTile::PIECES; ++i) {
-      const int line = FilterTile::line_step(i);
-      copies.start(i, reached + geometry.filter_step(k, line), line < lines);
-    }
-    if constexpr (ASYNC_COPIES) ptx::cp_async_commit_group();
+    const Index offset = wrapping_add(geometry.w.offset(geometry.tap_at(tap)), channel);
+    request_at(offset, channel < geometry.group_inputs.value, stage_bytes);
+    commit_copies();
     stage_bytes = after(stage_bytes);
-    if (++tap == taps) tap = 0, channel += TILE_DEPTH;
+    if (++tap == taps) {
+      tap = 0;
+      channel += TILE_DEPTH;
+    }
   }
 };
 
@@ -77,7 +64,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
                 const Strips strips) {
   if (!geometry.samples.move_to_own(x, w, residual, y)) return;
   const Share share(geometry, strips);
-  FilterRing filter(geometry, w, share);
+  FilterRing filter(geometry, w, share.first_k, share.channels);
 #pragma unroll 1
   for (int stage = 0; stage < STAGES - 1; ++stage) filter.request_next();
   filter.copies.finish();
@@ -101,7 +88,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
 #pragma unroll 1
     for (int tap = 0; tap < slice_taps; ++tap) {
       const int reach_bytes = strips.slot_bytes(geometry.reach(geometry.tap_at(tap)));
-      if constexpr (ASYNC_COPIES) ptx::cp_async_wait_group<STAGES - 2>();
+      await_copies<STAGES - 2>();
       __syncthreads();  // the patch and this stage are whole, and the stage before has been read
 #pragma unroll
       for (int step = 0; step < STEPS; ++step) {
@@ -113,10 +100,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
       filter.copies.finish();
       stage_bytes = FilterRing::after(stage_bytes);
     }
-    if (!HAS_SLICES || ++slice == geometry.axes[DEEP].taps.value) slice = 0, channel += TILE_DEPTH;
+    if (HAS_SLICES && ++slice < geometry.axes[DEEP].taps.value) continue;
+    slice = 0;
+    channel += TILE_DEPTH;
   }
   // No copy may land after the ring has been given up.
-  if constexpr (ASYNC_COPIES) ptx::cp_async_wait_group<0>();
+  await_copies<0>();
   sums.finish(geometry, patch, bias);
   TileOutput<Patch>{patch, Epilogue{geometry, bias, residual, y}}.write(sums);
 }

@@ -28,7 +28,7 @@ __device__ inline void add_splits(Sum (&sums)[RUN], const Sum* first, const Part
 #pragma unroll
     for (int i = 0; i < LOADS_IN_FLIGHT; ++i) {
 #pragma unroll
-      for (int e = 0; e < RUN; ++e) sums[e] += runs[i].at[e];
+      for (int e = 0; e < RUN; ++e) sums[e] = plus(sums[e], runs[i].at[e]);
     }
   }
 }

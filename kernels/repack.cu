@@ -34,7 +34,10 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     KERNEL_NAME(const Element* __restrict__ source, Element* __restrict__ destination,
                 const __grid_constant__ Repack repack) {
   const Part& part = repack.parts[PARTS > 1 ? blockIdx.y : 0];
-  if (PARTS > 1) source += part.source_start, destination += part.destination_start;
+  if (PARTS > 1) {
+    source += part.source_start;
+    destination += part.destination_start;
+  }
   Index block = blockIdx.x, thread = threadIdx.x;
   const Index vector = repack.vector_tiles.peel(block) * repack.vector_lanes.value +
                        repack.vector_lanes.peel(thread);
@@ -56,8 +59,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 #pragma unroll
   for (int c = 0; c < VECTOR; ++c) {
     const bool exists = channel + c < repack.group_channels;
-    runs[c] = Vector<Element, RUN>::load_if(exists,
-                                            source + wrapping_mul(c, repack.source_channel_stride));
+    const Element* run = source + wrapping_mul(c, repack.source_channel_stride);
+    runs[c] = Vector<Element, RUN>::load_if(exists, run);
   }
 #pragma unroll
   for (int i = 0; i < RUN; ++i) {

@@ -9,10 +9,9 @@
 #include "loaders.cuh"
 #include "pipeline.cuh"
 #include "tile_output.cuh"
+#include "warp.cuh"
 
-constexpr int VECTOR = VECTOR_BYTES / sizeof(Sum);
-
-// One row of shared memory for each depth, so that a thread reads VECTOR lines in one load.
+// One row of shared memory for each depth, so that a thread reads SUM_VECTOR lines in one load.
 // Lanes copy neighbours in global memory, which lie along the depth or else along the lines.
 template <int LEAST_LINES, bool ALONG_DEPTH>
 struct PaddedTile {
@@ -50,30 +49,34 @@ struct ThreadSums {
   static constexpr int CHANNEL_LANES = TILE_LANES < SQUARE_LANES ? TILE_LANES : SQUARE_LANES;
   static constexpr int ROW_LANES = for_rows(WARP_THREADS / CHANNEL_LANES, CHANNEL_LANES);
   static constexpr int COLUMN_LANES = WARP_THREADS / ROW_LANES;
-  static constexpr int NEIGHBOURS = VECTOR, SLAB_PADDING = VECTOR;
+  static constexpr int NEIGHBOURS = SUM_VECTOR, SLAB_PADDING = SUM_VECTOR;
   static constexpr int COLUMN_WARPS = TILE_COLUMNS / (COLUMN_LANES * COLUMNS);
   static_assert(THREADS * ROWS * COLUMNS == TILE_PIXELS * TILE_CHANNELS);
   static_assert(THREADS / WARP_THREADS % COLUMN_WARPS == 0);
-  static_assert(ROWS % VECTOR == 0 && COLUMNS % VECTOR == 0 && VECTOR % OUTPUT_RUN == 0);
+  static_assert(ROWS % SUM_VECTOR == 0 && COLUMNS % SUM_VECTOR == 0 &&
+                SUM_VECTOR % OUTPUT_RUN == 0);
 
   // Four neighbouring lanes form a 2 x 2 square. Shared memory serves a 16-byte load in half the
   // time when such pairs of lanes want the same address.
   __device__ static int row(int i) {
-    const int warp = threadIdx.x / WARP_THREADS / COLUMN_WARPS;
-    const int lane = threadIdx.x % WARP_THREADS / (2 * COLUMN_LANES) * 2 + threadIdx.x % 2;
-    return warp * ROW_LANES * ROWS + lane * VECTOR + i / VECTOR * ROW_LANES * VECTOR + i % VECTOR;
+    const int row_lane = threadIdx.x % WARP_THREADS / (2 * COLUMN_LANES) * 2 + threadIdx.x % 2;
+    return line<ROWS, ROW_LANES>(threadIdx.x / WARP_THREADS / COLUMN_WARPS, row_lane, i);
   }
 
   __device__ static int column(int j) {
-    const int warp = threadIdx.x / WARP_THREADS % COLUMN_WARPS;
-    const int lane = threadIdx.x / 2 % COLUMN_LANES;
-    return warp * COLUMN_LANES * COLUMNS + lane * VECTOR + j / VECTOR * COLUMN_LANES * VECTOR +
-           j % VECTOR;
+    const int column_lane = threadIdx.x / 2 % COLUMN_LANES;
+    return line<COLUMNS, COLUMN_LANES>(threadIdx.x / WARP_THREADS % COLUMN_WARPS, column_lane, j);
+  }
+
+  // The n-th of a thread's LINES. A warp's LANES take their lines in turn, a vector at a time.
+  template <int LINES, int LANES>
+  __device__ static int line(int warp, int lane, int n) {
+    return warp * LANES * LINES + (lane + n / SUM_VECTOR * LANES) * SUM_VECTOR + n % SUM_VECTOR;
   }
 
   struct Fragments {
-    using Lines = Vector<Sum, VECTOR>;
-    Lines rows[ROWS / VECTOR], columns[COLUMNS / VECTOR];
+    using Lines = Vector<Sum, SUM_VECTOR>;
+    Lines rows[ROWS / SUM_VECTOR], columns[COLUMNS / SUM_VECTOR];
 
     __device__ void load(int input_bytes, int filter_bytes, int step) {
       const Sum* pixels =
@@ -81,12 +84,12 @@ struct ThreadSums {
       const Sum* channels =
           reinterpret_cast<Sum*>(shared + filter_bytes + step * FilterTile::ROW_BYTES);
 #pragma unroll
-      for (int i = 0; i < ROWS; i += VECTOR) {
-        rows[i / VECTOR] = Lines::load(for_rows(pixels, channels) + row(i));
+      for (int i = 0; i < ROWS; i += SUM_VECTOR) {
+        rows[i / SUM_VECTOR] = Lines::load(for_rows(pixels, channels) + row(i));
       }
 #pragma unroll
-      for (int j = 0; j < COLUMNS; j += VECTOR) {
-        columns[j / VECTOR] = Lines::load(for_columns(pixels, channels) + column(j));
+      for (int j = 0; j < COLUMNS; j += SUM_VECTOR) {
+        columns[j / SUM_VECTOR] = Lines::load(for_columns(pixels, channels) + column(j));
       }
     }
   };
@@ -102,8 +105,8 @@ struct ThreadSums {
       for (int turn = 0; turn < COLUMNS; ++turn) {
         // Back and forth, so that each FMA finds one operand in the register reuse cache.
         const int j = i % 2 ? COLUMNS - 1 - turn : turn;
-        const Sum row = fragments.rows[i / VECTOR].at[i % VECTOR];
-        const Sum column = fragments.columns[j / VECTOR].at[j % VECTOR];
+        const Sum row = fragments.rows[i / SUM_VECTOR].at[i % SUM_VECTOR];
+        const Sum column = fragments.columns[j / SUM_VECTOR].at[j % SUM_VECTOR];
         sums[i][j] =
             fma(conjugate_if<(CONJUGATES && PIXEL_COLUMNS != EXCHANGED)>(row),
                 conjugate_if<(CONJUGATES && PIXEL_COLUMNS == EXCHANGED)>(column), sums[i][j]);

@@ -9,6 +9,7 @@
 // Codes take dp4a in place of the FMA, see channel_words.cuh.
 
 #include "box_output.cuh"
+#include "channel_words.cuh"
 #include "config.cuh"
 #include "planes.cuh"
 #include "sliding_sums.cuh"
@@ -85,11 +86,11 @@ struct Stencil {
   // Moves `term` on to the (0, c, r, s) at which the next chunk starts. False after the last.
   __device__ bool next_chunk(const Geometry& geometry, Position& term) const {
     if constexpr (!IS_CHUNKED) return false;
-    if constexpr (UNROLLED_COLUMNS < FILTER_COLUMNS) {
-      if (advance(term.spatial[ACROSS], chunk_columns(), FILTER_COLUMNS)) return true;
+    if constexpr (UNROLLED_COLUMNS < TAP_COLUMNS) {
+      if (advance(term.spatial[ACROSS], chunk_columns(), TAP_COLUMNS)) return true;
     }
-    if constexpr (UNROLLED_ROWS < FILTER_ROWS) {
-      if (advance(term.spatial[DOWN], chunk_taps[DOWN], FILTER_ROWS)) return true;
+    if constexpr (UNROLLED_ROWS < TAP_ROWS) {
+      if (advance(term.spatial[DOWN], chunk_taps[DOWN], TAP_ROWS)) return true;
     }
     if constexpr (HAS_SLICES) {
       const Index slices = geometry.axes[DEEP].taps.value;
@@ -104,11 +105,10 @@ static_assert(sizeof(Stencil) == STENCIL_BYTES, "Python packs another Stencil th
 
 // The rows of the chunk from filter row `first` on with which a tile meets more than zeros.
 __device__ Range rows_to_multiply(const Axis& axis, Index output, Index first, Index chunk_rows) {
-  const Index rows = min(chunk_rows, Index(FILTER_ROWS) - first);
+  const Index rows = min(chunk_rows, Index(TAP_ROWS) - first);
   if constexpr (!SKIPS_ROWS) return {0, int(rows)};
   const Index top = axis.origin(output) + first, bottom = top + (TILE_ROWS - 1) * ROW_STRIDE;
-  return {int(max(Index(0), min(-bottom, rows))),
-          int(max(Index(0), min(axis.input_size - top, rows)))};
+  return rows_inside(top, bottom, axis.input_size, rows);
 }
 
 // A tile, with the unrolled columns of the filter from `tap` on. Its inputs lie `step` apart.
@@ -128,16 +128,17 @@ __device__ void add_chunk(SlidingSums& sums, Cursor corner, const Geometry& geom
                        HAS_SLICES ? int(min(stencil.chunk_taps[DEEP], slices_left)) : 1,
                        rows_to_multiply(geometry.axes[DOWN], output.spatial[DOWN],
                                         term.spatial[DOWN], stencil.chunk_taps[DOWN])};
-  constexpr int LAST_COLUMNS = FILTER_COLUMNS % UNROLLED_COLUMNS;
+  constexpr int LAST_COLUMNS = TAP_COLUMNS % UNROLLED_COLUMNS;
   const Axis& across = geometry.axes[ACROSS];
 #pragma unroll 1
   for (int s = 0; s < stencil.chunk_columns(); s += UNROLLED_COLUMNS) {
     const Index tap = term.spatial[ACROSS] + s;
-    if (HAS_LONG_CHUNKS && tap >= FILTER_COLUMNS) break;
+    if (HAS_LONG_CHUNKS && tap >= TAP_COLUMNS) break;
     // Lanes that would meet only zeros wait their turn, so that a warp stays on the same weights.
-    if (SKIPS_COLUMNS && meets_only_zeros(across, output.spatial[ACROSS], tap, column_step))
+    if (SKIPS_COLUMNS && meets_only_zeros(across, output.spatial[ACROSS], tap, column_step)) {
       continue;
-    if (LAST_COLUMNS == 0 || tap < FILTER_COLUMNS - LAST_COLUMNS) {
+    }
+    if (LAST_COLUMNS == 0 || tap < TAP_COLUMNS - LAST_COLUMNS) {
       sums.add_columns<UNROLLED_COLUMNS>(corner.beside(s), terms);
     } else if constexpr (LAST_COLUMNS > 0) {
       sums.add_columns<LAST_COLUMNS>(corner.beside(s), terms);
@@ -172,11 +173,11 @@ extern "C" __global__ void __launch_bounds__(BOUND_THREADS, 1)
     const Position first_weight = term + Position{.outer = box.first.channel};
     weights.fill(stencil.weights.sweep, w, WeightSources{geometry, first_weight, box.channel_end},
                  weight_reader(stencil.w_lane_stride));
-    finish_fills();
-    __syncthreads();  // Every thread's part of the chunk has arrived.
+    complete_copies();
+    __syncthreads();  // every thread's part of the chunk has arrived
     add_chunk(sums, corner, geometry, stencil, first_output, term, planes.steps[ACROSS]);
     if (!stencil.next_chunk(geometry, term)) break;
-    __syncthreads();  // Nobody still reads the chunk that the next one replaces.
+    __syncthreads();  // this chunk has been read, and the next may replace it
   }
 
   const BoxOutput output({geometry, bias, residual, y}, boxes, box);
@@ -188,10 +189,10 @@ extern "C" __global__ void __launch_bounds__(BOUND_THREADS, 1)
   if constexpr (FROM_REGISTERS) {
     if (is_seated) sums.finish<OUTPUT_PIECE>(output, seat.within);
   } else {
-    __syncthreads();  // Nobody still reads the planes that the outputs replace.
+    __syncthreads();  // the planes have been read, and the outputs may replace them
     const Index channels = (seat.group + 1) * geometry.group_outputs.value - seat.within.channel;
     sums.store(stencil.outputs, seat.within, is_seated ? channels : 0);
-    __syncthreads();  // Threads go on with each other's sums.
+    __syncthreads();  // threads go on with each other's sums
     output.finish(stencil.output_sweep, stencil.outputs);
   }
 }

@@ -62,6 +62,30 @@ struct Batch {
   InputRow rows[AHEAD * ROW_STRIDE][TAP_SLICES];
 };
 
+// Where a strip's input rows lie. Turn t completes row t of the strip, so the first are negative.
+struct Turns {
+  const Axis& down;
+  Index top;
+
+  // The i-th row from the first of a turn.
+  __device__ Index row_of(int turn, int i) const {
+    return top + down.reach(turn * ROW_STRIDE + TAP_ROWS - ROW_STRIDE + i);
+  }
+
+  __device__ bool is_above_image(int turn) const { return row_of(turn, ROW_STRIDE - 1) < 0; }
+  __device__ bool is_below_image(int turn) const { return row_of(turn, 0) >= down.input_size; }
+
+  __device__ Batch load(const RowReader& reader, int first_turn) const {
+    Batch batch;
+#pragma unroll
+    for (int b = 0; b < AHEAD * ROW_STRIDE * TAP_SLICES; ++b) {
+      const int i = b / TAP_SLICES, t = b % TAP_SLICES;
+      batch.rows[i][t] = reader.load(row_of(first_turn, i), t);
+    }
+    return batch;
+  }
+};
+
 struct OutputRow {
   Sum sums[COLUMNS][CHANNELS];
 
@@ -82,6 +106,55 @@ struct OutputRow {
   }
 };
 
+// The output rows that have some of their terms, the oldest first.
+struct OpenRows {
+  const Epilogue& epilogue;
+  const RowFilter<Sum> filter;
+  OutputRow fresh, rows[OPEN_ROWS];
+  Place first_row;
+  Index row_step, columns_left;
+
+  __device__ OpenRows(const Epilogue& epilogue, const FilterElement* w, const Position& first,
+                      Index row_step)
+      : epilogue(epilogue), filter(epilogue, w, first.channel), row_step(row_step) {
+#pragma unroll
+    for (int i = 0; i < COLUMNS * CHANNELS; ++i) {
+      const int q = i / CHANNELS, c = i % CHANNELS;
+      fresh.sums[q][c] = filter.start(epilogue, first.channel, c);
+    }
+#pragma unroll
+    for (int j = 0; j < OPEN_ROWS; ++j) rows[j] = fresh;
+    first_row = epilogue.place_of(first, true);
+    columns_left = epilogue.geometry.axes[ACROSS].output_size.value - first.spatial[ACROSS];
+  }
+
+  // The input rows of one of a batch's turns.
+  __device__ void add(const Batch& batch, int slot) {
+#pragma unroll
+    for (int b = 0; b < ROW_STRIDE * TAP_SLICES; ++b) {
+      const int i = b / TAP_SLICES, t = b % TAP_SLICES;
+      const InputRow& input = batch.rows[slot * ROW_STRIDE + i][t];
+#pragma unroll
+      for (int j = 0; j < OPEN_ROWS; ++j) {
+        const int r = TAP_ROWS - (j + 1) * ROW_STRIDE + i;
+        if (r >= 0) filter.add(rows[j].sums, input, t * TAP_ROWS + r);
+      }
+    }
+  }
+
+  // Moving the others up costs nothing in the main loop: a row's first FMA writes to the new place.
+  __device__ void complete_oldest(int turn) {
+    const Position below = position(0, 0, 0, turn * row_step, 0);
+    // Requantising costs enough to branch around.
+    if (!REQUANTIZES || turn >= 0) {
+      filter.finish(rows[0].sums);
+      rows[0].store(epilogue, first_row + epilogue.place_of(below, turn >= 0), columns_left);
+    }
+#pragma unroll
+    for (int j = 0; j < OPEN_ROWS; ++j) rows[j] = j + 1 < OPEN_ROWS ? rows[j + 1] : fresh;
+  }
+};
+
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     KERNEL_NAME(const Element* __restrict__ x, const FilterElement* __restrict__ w,
                 const Bias* bias, const Element* residual, OutputElement* y,
@@ -93,79 +166,32 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
   Index group = strip.first.channel;
   geometry.group_outputs.peel(group);
   const Position origin = geometry.origin(strip.first, group);
-  const Axis& down = geometry.axes[DOWN];
-  // Turn t completes row t of the strip, so the first turns are negative.
-  const auto row_of = [&](int turn, int i) {
-    return origin.spatial[DOWN] + down.reach(turn * ROW_STRIDE + TAP_ROWS - ROW_STRIDE + i);
-  };
-  const RowReader reader(geometry, x, origin, row_of(strip.rows - 1, ROW_STRIDE - 1));
+  const Turns turns{geometry.axes[DOWN], origin.spatial[DOWN]};
+  const RowReader reader(geometry, x, origin, turns.row_of(strip.rows - 1, ROW_STRIDE - 1));
 
-  // Turns that would only add the zeros above or below the image are left out.
+  // Turns that would only add zeros are left out.
   int turn = 1 - OPEN_ROWS, end_turn = strip.rows;
 #pragma unroll
   for (int i = 1; i < OPEN_ROWS && SKIPS_PADDING; ++i) {
-    turn += row_of(-i, ROW_STRIDE - 1) < 0;
-    end_turn -= row_of(strip.rows - i, 0) >= down.input_size;
+    turn += turns.is_above_image(-i);
+    end_turn -= turns.is_below_image(strip.rows - i);
   }
 
-  const auto load_batch = [&](int first_turn) {
-    Batch batch;
-#pragma unroll
-    for (int b = 0; b < AHEAD * ROW_STRIDE * TAP_SLICES; ++b) {
-      const int i = b / TAP_SLICES, t = b % TAP_SLICES;
-      batch.rows[i][t] = reader.load(row_of(first_turn, i), t);
-    }
-    return batch;
-  };
-  Batch next = load_batch(turn);
-
+  Batch next = turns.load(reader, turn);
   const Epilogue epilogue{geometry, bias, residual, y};
-  const RowFilter<Sum> filter(epilogue, w, strip.first.channel);
-  OutputRow fresh, open[OPEN_ROWS];
-#pragma unroll
-  for (int i = 0; i < COLUMNS * CHANNELS; ++i) {
-    const int q = i / CHANNELS, c = i % CHANNELS;
-    fresh.sums[q][c] = filter.start(epilogue, strip.first.channel, c);
-  }
-#pragma unroll
-  for (int j = 0; j < OPEN_ROWS; ++j) open[j] = fresh;
-
-  // Moving the sums up costs nothing in the main loop: a row's first FMA writes to the new place.
-  const Place first_row = epilogue.place_of(strip.first, true);
-  const Index columns_left = geometry.axes[ACROSS].output_size.value - strip.first.spatial[ACROSS];
-  const auto complete_row = [&] {
-    const Position below = position(0, 0, 0, turn * tiling.phases.value, 0);
-    // Requantising costs enough to branch around.
-    if (!REQUANTIZES || turn >= 0) {
-      filter.finish(open[0].sums);
-      open[0].store(epilogue, first_row + epilogue.place_of(below, turn >= 0), columns_left);
-    }
-#pragma unroll
-    for (int j = 0; j < OPEN_ROWS; ++j) open[j] = j + 1 < OPEN_ROWS ? open[j + 1] : fresh;
-    ++turn;
-  };
-
+  OpenRows open(epilogue, w, strip.first, tiling.phases.value);
 #pragma unroll 1
   while (turn < end_turn) {
     const Batch batch = next;
-    next = load_batch(turn + AHEAD);
+    next = turns.load(reader, turn + AHEAD);
 #pragma unroll
     for (int slot = 0; slot < AHEAD; ++slot) {
-#pragma unroll
-      for (int b = 0; b < ROW_STRIDE * TAP_SLICES; ++b) {
-        const int i = b / TAP_SLICES, t = b % TAP_SLICES;
-#pragma unroll
-        for (int j = 0; j < OPEN_ROWS; ++j) {
-          const int r = TAP_ROWS - (j + 1) * ROW_STRIDE + i;
-          const InputRow& input = batch.rows[slot * ROW_STRIDE + i][t];
-          if (r >= 0) filter.add(open[j].sums, input, t * TAP_ROWS + r);
-        }
-      }
-      complete_row();
+      open.add(batch, slot);
+      open.complete_oldest(turn++);
       if (turn == end_turn) goto below_the_image;
     }
   }
 below_the_image:
 #pragma unroll 1
-  while (OPEN_ROWS > 1 && SKIPS_PADDING && turn < strip.rows) complete_row();
+  while (OPEN_ROWS > 1 && SKIPS_PADDING && turn < strip.rows) open.complete_oldest(turn++);
 }

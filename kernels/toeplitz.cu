@@ -36,22 +36,76 @@ struct Toeplitz {
 };
 static_assert(sizeof(Toeplitz) == TOEPLITZ_BYTES, "Python packs another Toeplitz than this one");
 
-// mma.sync leaves a lane two columns in every eight, which would make poor stores to global memory.
-__device__ void stage(const BandSums& sums, const Toeplitz& toeplitz, int rows, int channel,
-                      int first_line, int lane) {
+// TILES_DOWN tiles of lines in one channel of the box, which a warp takes through the filter.
+struct WarpLines {
+  const Toeplitz& toeplitz;
+  const SharedArray<Element>& planes;
+  Index channel;
+  int first;
+  const unsigned* bands;
+  // For the line of each tile that a lane names: its plane, and its row there under the first tap.
+  ptx::SharedAddress tops[TILES_DOWN];
+  int rows[TILES_DOWN];
+
+  __device__ WarpLines(const Geometry& geometry, const Toeplitz& toeplitz,
+                       const SharedArray<Element>& planes, int skipped_rows)
+      : toeplitz(toeplitz), planes(planes), channel(warp_in_block()) {
+    first = toeplitz.channel_warps.peel(channel) * TILES_DOWN * TILE_LINES;
+    bands = toeplitz.bands.first_of(channel);
+    Index plane = channel;
+    geometry.group_outputs.peel(plane);
 #pragma unroll
-  for (int i = 0; i < 2 * TILES_DOWN; ++i) {
-    Position at = toeplitz.line_at(channel, first_line + i * SQUARE + lane / 4);
-    at.spatial[ACROSS] = 2 * (lane % 4);
-    Staged* line = reinterpret_cast<Staged*>(shared + toeplitz.outputs.offset_bytes(at));
-#pragma unroll
-    for (int j = 0; j < TILES_ACROSS; ++j) {
-      const float* pair = sums.at[i / 2][j] + i % 2 * 2;
-      const Vector<Staged, 2> staged = {narrow<Staged>(pair[0]), narrow<Staged>(pair[1])};
-      if (at.spatial[DOWN] < rows) staged.store(line + j * SQUARE);
+    for (int i = 0; i < TILES_DOWN; ++i) {
+      const Position at = toeplitz.line_at(plane, first + i * TILE_LINES + lane() % TILE_LINES);
+      const int column = lane() / TILE_LINES * SQUARE;
+      tops[i] =
+          shared_address(planes.offset_bytes(position(at.outer, plane, slice_of(at), 0, column)));
+      rows[i] = at.spatial[DOWN] - skipped_rows;
     }
   }
-}
+
+  // The filter's rows with which any of the lines meets more than zeros.
+  __device__ Range rows_to_multiply(const Geometry& geometry, const Position& origin) const {
+    if (!toeplitz.skips_padding) return {0, TAP_ROWS};
+    const int last = first + TILES_DOWN * TILE_LINES - 1;
+    const Index top = origin.spatial[DOWN] + toeplitz.line_at(0, first).spatial[DOWN];
+    Index bottom = origin.spatial[DOWN] + toeplitz.line_at(0, last).spatial[DOWN];
+    Index height = geometry.axes[DOWN].input_size;
+    if constexpr (WRAPS) {
+      // Rounded outwards. A line's window reaches into the next line.
+      bottom += origin.spatial[ACROSS] / LINE_COLUMNS + 2;
+      height = (geometry.axes[ACROSS].input_size - origin.spatial[ACROSS]) / LINE_COLUMNS + 1;
+    }
+    return rows_inside(top, bottom, height, TAP_ROWS);
+  }
+
+  // Adds row r of the filter's slice t.
+  __device__ void add_row(BandSums& sums, int t, int r) const {
+    ptx::SharedAddress starts[TILES_DOWN];
+#pragma unroll
+    for (int i = 0; i < TILES_DOWN; ++i) {
+      // This also keeps lines past the box's last one inside what was filled.
+      const int row = max(0, min(rows[i] + r, int(toeplitz.plane_rows) - 1));
+      starts[i] = tops[i] + row * int(planes.line_bytes[DOWN]) + t * int(planes.line_bytes[DEEP]);
+    }
+    sums.add(starts, bands + (t * TAP_ROWS + r) * Bands::ROW_WORDS);
+  }
+
+  // mma.sync leaves a lane two columns in every eight, which would be poor stores to global memory.
+  __device__ void stage(const BandSums& sums, int box_rows) const {
+#pragma unroll
+    for (int i = 0; i < 2 * TILES_DOWN; ++i) {
+      Position at = toeplitz.line_at(channel, first + i * SQUARE + lane() / 4);
+      at.spatial[ACROSS] = 2 * (lane() % 4);
+      Staged* line = reinterpret_cast<Staged*>(shared + toeplitz.outputs.offset_bytes(at));
+#pragma unroll
+      for (int j = 0; j < TILES_ACROSS; ++j) {
+        const float pair[2] = {sums.at[i / 2][j][i % 2 * 2], sums.at[i / 2][j][i % 2 * 2 + 1]};
+        if (at.spatial[DOWN] < box_rows) BoxOutput::staged<Staged>(pair).store(line + j * SQUARE);
+      }
+    }
+  }
+};
 
 extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
     KERNEL_NAME(const Element* __restrict__ x, const Element* __restrict__ w, const Bias* bias,
@@ -59,76 +113,29 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
                 const Planes<Element> planes, const Toeplitz toeplitz) {
   if (!geometry.samples.move_to_own(x, w, residual, y)) return;
   const Box box = boxes.box_of(geometry, blockIdx.x);
-  const Index top = geometry.axes[DOWN].origin(box.first.spatial[DOWN]);
+  const Position origin = geometry.origin(box.first, box.group);
   const int box_rows = WRAPS ? boxes.size.spatial[ACROSS] / LINE_COLUMNS : boxes.size.spatial[DOWN];
   const int span = box_rows + TAP_ROWS - 1;
-  const int skipped = toeplitz.skips_padding ? max(Index(0), min(-1 - top, Index(span))) : 0;
-  planes.fill(x, geometry, box, position(0, 0, 0, skipped, 0));
+  const int skipped_rows = toeplitz.skips_padding ? clamp(-1 - origin.spatial[DOWN], span) : 0;
+  planes.fill(x, geometry, box, position(0, 0, 0, skipped_rows, 0));
   toeplitz.bands.fill(w, geometry, box.first.channel, box.channel_end, boxes.size.channel);
 
-  const int lane = threadIdx.x % WARP_THREADS;
-  Index channel = threadIdx.x / WARP_THREADS;
-  const int first_line = toeplitz.channel_warps.peel(channel) * TILES_DOWN * TILE_LINES;
-  Index plane = channel;
-  geometry.group_outputs.peel(plane);
-
-  // The filter's rows with which any of the warp's lines meets the image.
-  int first_tap = 0, end_tap = TAP_ROWS;
-  if (toeplitz.skips_padding) {
-    Index first = top + toeplitz.line_at(0, first_line).spatial[DOWN];
-    Index last = top + toeplitz.line_at(0, first_line + TILES_DOWN * TILE_LINES - 1).spatial[DOWN];
-    Index height = geometry.axes[DOWN].input_size;
-    if constexpr (WRAPS) {
-      // Rounded outwards. A line's window reaches into the next line.
-      const Index left = geometry.axes[ACROSS].origin(box.first.spatial[ACROSS]);
-      last += left / LINE_COLUMNS + 2;
-      height = (geometry.axes[ACROSS].input_size - left) / LINE_COLUMNS + 1;
-    }
-    first_tap = max(Index(0), min(-last, Index(TAP_ROWS)));
-    end_tap = max(Index(0), min(height - first, Index(TAP_ROWS)));
-  }
-
-  ptx::SharedAddress tops[TILES_DOWN];  // of the lane's planes
-  int rows[TILES_DOWN];
-#pragma unroll
-  for (int i = 0; i < TILES_DOWN; ++i) {
-    const Position at = toeplitz.line_at(plane, first_line + i * TILE_LINES + lane % TILE_LINES);
-    tops[i] = shared_address(planes.array.offset_bytes(
-        position(at.outer, plane, slice_of(at), 0, lane / TILE_LINES * SQUARE)));
-    rows[i] = at.spatial[DOWN] - skipped;
-  }
-
+  const WarpLines lines(geometry, toeplitz, planes.array, skipped_rows);
+  const Range rows = lines.rows_to_multiply(geometry, origin);
   const Epilogue epilogue{geometry, bias, residual, y};
-  const Index k = min(box.first.channel + channel, box.channel_end - 1);
-  const float start = HAS_BIAS ? epilogue.bias_of(k) : 0;
-  BandSums sums;
-#pragma unroll
-  for (int i = 0; i < TILES_DOWN * TILES_ACROSS * 4; ++i) {
-    sums.at[i / 4 / TILES_ACROSS][i / 4 % TILES_ACROSS][i % 4] = start;
-  }
+  const Index k = min(box.first.channel + lines.channel, box.channel_end - 1);
+  BandSums sums(HAS_BIAS ? epilogue.bias_of(k) : 0);
+  complete_copies();
+  __syncthreads();  // every thread's part of the planes and the bands has arrived
 
-  finish_fills();
-  __syncthreads();  // Every thread's part of the planes and the bands has arrived.
-
-  const unsigned* bands = toeplitz.bands.first_of(channel, lane);
 #pragma unroll 1
   for (int t = 0; t < TAP_SLICES; ++t) {
 #pragma unroll 1
-    for (int r = first_tap; r < end_tap; ++r) {
-      ptx::SharedAddress starts[TILES_DOWN];
-#pragma unroll
-      for (int i = 0; i < TILES_DOWN; ++i) {
-        // This also keeps lines past the box's last one inside what was filled.
-        const int row = max(0, min(rows[i] + r, int(toeplitz.plane_rows) - 1));
-        starts[i] = tops[i] + row * int(planes.array.line_bytes[DOWN]) +
-                    t * int(planes.array.line_bytes[DEEP]);
-      }
-      sums.add(starts, bands + (t * TAP_ROWS + r) * Bands::ROW_WORDS, lane);
-    }
+    for (int r = rows.first; r < rows.end; ++r) lines.add_row(sums, t, r);
   }
 
-  __syncthreads();  // Nobody still reads what the outputs replace.
-  stage(sums, toeplitz, box_rows, channel, first_line, lane);
-  __syncthreads();  // Threads go on with each other's sums.
+  __syncthreads();  // the planes and the bands have been read, and the outputs may replace them
+  lines.stage(sums, box_rows);
+  __syncthreads();  // threads go on with each other's sums
   BoxOutput(epilogue, boxes, box).finish(toeplitz.output_sweep, toeplitz.outputs);
 }

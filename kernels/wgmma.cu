@@ -114,7 +114,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
                 const __grid_constant__ TensorMap y_map, const Bias* bias, const Element* residual,
                 Element* y, const Geometry geometry, const Schedule schedule) {
   // The shuffle tells the compiler that a warp agrees on it, and on every address made from it.
-  const int warpgroup = __shfl_sync(~0u, threadIdx.x / WARPGROUP_THREADS, 0);
+  const int warpgroup = __shfl_sync(WHOLE_WARP, threadIdx.x / WARPGROUP_THREADS, 0);
   if (threadIdx.x == 0) {
     ptx::prefetch_tensormap(x_map);
     ptx::prefetch_tensormap(w_map);
@@ -125,7 +125,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 
   if (warpgroup == CONSUMERS) {
     ptx::setmaxnreg_dec<PRODUCER_REGISTERS>();
-    const bool is_first_warp = __shfl_sync(~0u, warp_in_warpgroup(), 0) == 0;
+    const bool is_first_warp = __shfl_sync(WHOLE_WARP, warp_in_warpgroup(), 0) == 0;
     if (is_first_warp && ptx::elect_sync()) produce(x_map, w_map, geometry, schedule);
   } else {
     ptx::setmaxnreg_inc<CONSUMER_REGISTERS>();

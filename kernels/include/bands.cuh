@@ -7,10 +7,11 @@
 #pragma once
 
 #include "config.cuh"
-#include "copies.cuh"
 #include "epilogue.cuh"
 #include "multiply.cuh"
+#include "shared_memory.cuh"
 #include "slices.cuh"
+#include "warp.cuh"
 
 constexpr int SQUARE = 8, TILE_LINES = 16;  // a tile of outputs is TILE_LINES by SQUARE
 constexpr int LINE_COLUMNS = TILES_ACROSS * SQUARE;
@@ -33,16 +34,15 @@ struct Bands {
     constexpr int PASSES = (ROW_WORDS + WARP_THREADS - 1) / WARP_THREADS;  // of a warp over a row
     using Half = Vector<Element, 1>;
     const unsigned rows = channels * ROWS, warps = blockDim.x / WARP_THREADS;
-    const int lane = threadIdx.x % WARP_THREADS;
 #pragma unroll 1
-    for (unsigned start = threadIdx.x / WARP_THREADS; start < rows; start += BAND_BATCH * warps) {
+    for (unsigned start = warp_in_block(); start < rows; start += BAND_BATCH * warps) {
       Half taps[BAND_BATCH][PASSES];
 #pragma unroll
       for (int b = 0; b < BAND_BATCH; ++b) {
         const unsigned row = start + b * warps;
 #pragma unroll
         for (int p = 0; p < PASSES; ++p) {
-          const int s = FIRST_TAP + p * WARP_THREADS + lane;
+          const int s = FIRST_TAP + p * WARP_THREADS + lane();
           Position at =
               position(first + Index(row / ROWS), 0, row % ROWS / TAP_ROWS, row % TAP_ROWS, s);
           bool is_tap = (row < rows) & (at.outer < end) & (as_unsigned(s) < TAP_COLUMNS);
@@ -55,7 +55,7 @@ struct Bands {
       }
 #pragma unroll
       for (int i = 0; i < BAND_BATCH * PASSES; ++i) {
-        const unsigned row = start + i / PASSES * warps, word = i % PASSES * WARP_THREADS + lane;
+        const unsigned row = start + i / PASSES * warps, word = i % PASSES * WARP_THREADS + lane();
         Element* halves = reinterpret_cast<Element*>(words() + row * ROW_WORDS + word);
         if ((row < rows) & (word < ROW_WORDS)) {
           taps[i / PASSES][i % PASSES].store(halves + 1);
@@ -67,8 +67,8 @@ struct Bands {
 
   // A lane's word of the first band of row 0. It has output column lane / 4 of each square, and
   // plane column 2 * (lane % 4) with the next.
-  __device__ const unsigned* first_of(int channel, int lane) const {
-    return words() + channel * CHANNEL_WORDS + SQUARE + 2 * (lane % 4) - lane / 4;
+  __device__ const unsigned* first_of(int channel) const {
+    return words() + channel * CHANNEL_WORDS + SQUARE + 2 * (lane() % 4) - lane() / 4;
   }
 };
 
@@ -77,9 +77,15 @@ struct BandSums {
 
   float at[TILES_DOWN][TILES_ACROSS][4];
 
+  __device__ explicit BandSums(float start) {
+#pragma unroll
+    for (int i = 0; i < TILES_DOWN * TILES_ACROSS * 4; ++i) {
+      at[i / 4 / TILES_ACROSS][i / 4 % TILES_ACROSS][i % 4] = start;
+    }
+  }
+
   // For one row of the filter. In each tile, a lane names square lane / 16 of line lane % 16.
-  __device__ void add(const ptx::SharedAddress (&starts)[TILES_DOWN], const unsigned* row,
-                      int lane) {
+  __device__ void add(const ptx::SharedAddress (&starts)[TILES_DOWN], const unsigned* row) {
     unsigned bands[BANDS];
 #pragma unroll
     for (int b = 0; b < BANDS; ++b) bands[b] = row[b * SQUARE];
@@ -95,7 +101,7 @@ struct BandSums {
         if (loaded && loaded % LOADS_TOGETHER == 0) __syncwarp();
         unsigned lines[4];
         ptx::ldmatrix_x4(lines, starts[i] + square * VECTOR_BYTES -
-                                    (is_pair ? 0 : lane / TILE_LINES * VECTOR_BYTES));
+                                    (is_pair ? 0 : lane() / TILE_LINES * VECTOR_BYTES));
 #pragma unroll
         for (int j = 0; j < TILES_ACROSS; ++j) {
           const int b = square - j - FIRST_BAND;

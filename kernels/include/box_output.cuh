@@ -40,9 +40,20 @@ struct BoxOutput {
             distance < along(extent, axis) - along(from, axis)};
   }
 
-  // Finishes a box of sums that have their bias, with lanes along the output's contiguous axis.
+  // A box waits in shared memory as sums that have their bias, or in a narrower type as results.
+  template <class Staged, int RUN>
+  __device__ static Vector<Staged, RUN> staged(const Sum (&sums)[RUN]) {
+    if constexpr (IS_SAME<Staged, Sum>) {
+      return Vector<Sum, RUN>::of(sums);
+    } else {
+      static_assert(IS_SAME<Staged, OutputElement> && !HAS_RESIDUAL);
+      return results_of<Staged>(sums);
+    }
+  }
+
+  // Writes such a box out, with lanes along the output's contiguous axis.
   template <class Sweep, class Staged>
-  __device__ void finish(const Sweep& sweep, const SharedArray<Staged>& sums) const {
+  __device__ void finish(const Sweep& sweep, const SharedArray<Staged>& box) const {
     constexpr int BATCH = Sweep::STEPS / 2;
 #pragma unroll 1
     for (int walk = threadIdx.x; walk < sweep.walks; walk += blockDim.x) {
@@ -52,7 +63,7 @@ struct BoxOutput {
 #pragma unroll
       for (int first = 0; first < Sweep::STEPS; first += BATCH) {
         if (first > 0 && first * sweep.step() >= room) break;
-        Sum runs[BATCH][Sweep::PIECE];
+        Staged runs[BATCH][Sweep::PIECE] = {};
         Place places[BATCH];
 #pragma unroll
         for (int r = 0; r < BATCH; ++r) {
@@ -61,12 +72,13 @@ struct BoxOutput {
           places[r].exists &= distance < room;
           Position at = start;
           along(at, Sweep::WALK) += distance;
-          Staged piece[Sweep::PIECE] = {};
-          if (places[r].exists) sums.template load<Sweep>(at, piece);
-#pragma unroll
-          for (int e = 0; e < Sweep::PIECE; ++e) runs[r][e] = widen(piece[e]);
+          if (places[r].exists) box.template load<Sweep>(at, runs[r]);
         }
-        epilogue.finish(runs, places);
+        if constexpr (IS_SAME<Staged, Sum>) {
+          epilogue.finish(runs, places);
+        } else {
+          epilogue.store(runs, places);
+        }
       }
     }
   }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "config.cuh"
-#include "copies.cuh"
+#include "shared_memory.cuh"
 #include "warp_sums.cuh"
 
 // The low halves of two words, or their high halves, as one word.

@@ -3,8 +3,7 @@
 #pragma once
 
 #include "code_words.cuh"
-#include "epilogue.cuh"
-#include "sweep.cuh"
+#include "shared_array.cuh"
 
 // Stands for ElementReader in a fill. With ARE_NEIGHBOURS one load brings whole words, or else each
 // lane has a load of its own.
@@ -17,7 +16,7 @@ struct WordReader {
   struct Piece {
     static constexpr int LOADS = ARE_NEIGHBOURS ? 1 : LANES, LOAD_CODES = WORDS * LANES / LOADS;
 
-    typename Bits < LOAD_CODES<WORD_CODES ? WORD_CODES : LOAD_CODES>::Type loads[LOADS];
+    Registers<LOAD_CODES> loads[LOADS];
   };
 
   template <int WORDS>
@@ -58,65 +57,3 @@ __device__ inline auto weight_reader(Index lane_stride) {
     return WordReader<WEIGHT_LANES_ADJOIN>{lane_stride, 0, ~0u >> 8 * (WORD_CODES - LANES)};
   }
 }
-
-// What a tile needs beside its products, to make results of them.
-template <class Number, bool = IS_QUANTIZED>
-struct TileTerms {
-  // One term of the sum at (k, row, q) of the tile.
-  __device__ Number add(Number sum, Number input, Number weight, int, int, int) {
-    return fma(input, conjugate_if<CONJUGATES>(weight), sum);
-  }
-
-  // The sums of the tile's k-th channel, for Epilogue::finish.
-  __device__ void finish(Number (&sums)[TILE_ROWS][TILE_COLUMNS], int, const Epilogue& epilogue,
-                         Index channel) const {
-    if constexpr (HAS_BIAS) {
-      const Number bias = epilogue.bias_of(channel);
-#pragma unroll
-      for (int i = 0; i < TILE_ROWS * TILE_COLUMNS; ++i) {
-        sums[i / TILE_COLUMNS][i % TILE_COLUMNS] += bias;
-      }
-    }
-  }
-};
-
-// Each zero point takes the sums of the other operand's codes.
-template <class Number>
-struct TileTerms<Number, true> {
-  int weight_sums[TILE_CHANNELS] = {}, input_sums[TILE_ROWS][TILE_COLUMNS] = {};
-
-  __device__ int add(int sum, int inputs, int weights, int k, int row, int q) {
-    if (!X_ZERO_IS_0 && row == 0 && q == 0) {
-      weight_sums[k] = add_codes<FilterElement>(weight_sums[k], weights, LANES);
-    }
-    if (!W_ZERO_IS_0 && k == 0) {
-      input_sums[row][q] = add_codes<Element>(input_sums[row][q], inputs, LANES);
-    }
-    return ptx::dp4a<Element, FilterElement>(inputs, weights, sum);
-  }
-
-  __device__ void finish(int (&sums)[TILE_ROWS][TILE_COLUMNS], int k, const Epilogue& epilogue,
-                         Index channel) const {
-    const Quantization<>& quantization = epilogue.geometry.quantization;
-    const Number bias = HAS_BIAS ? epilogue.bias_of(channel) : 0;
-    const CodeChannel terms(quantization, channel, bias, weight_sums[k],
-                            epilogue.geometry.depth * LANES);
-    const int y_zero = REQUANTIZES ? quantization.y_zero() : 0;
-    constexpr int RUN = 4;
-#pragma unroll
-    for (int first = 0; first < TILE_ROWS * TILE_COLUMNS; first += RUN) {
-      const int row = first / TILE_COLUMNS, q = first % TILE_COLUMNS;
-      int run[RUN];
-      float multipliers[RUN];
-#pragma unroll
-      for (int e = 0; e < RUN; ++e) {
-        run[e] = add_product(sums[row][q + e], terms.addend, 1);
-        run[e] = add_product(run[e], terms.minus_w_zero, input_sums[row][q + e]);
-        multipliers[e] = terms.multiplier;
-      }
-      if constexpr (REQUANTIZES) requantize<OutputElement>(run, multipliers, y_zero);
-#pragma unroll
-      for (int e = 0; e < RUN; ++e) sums[row][q + e] = run[e];
-    }
-  }
-};

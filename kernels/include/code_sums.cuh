@@ -14,8 +14,6 @@
 #include "split.cuh"
 #include "warp_sums.cuh"
 
-constexpr unsigned WHOLE_WARP = 0xffffffff;
-
 // The sums of the codes on each of a warp's lines. A lane has a quarter of every eighth slot.
 template <class Code, int LINES, bool ARE_ROWS>
 struct LineSums {
@@ -34,8 +32,8 @@ struct LineSums {
   __device__ void join_quarters() {
 #pragma unroll
     for (int& sum : of) {
-      sum = add_product(sum, __shfl_xor_sync(WHOLE_WARP, sum, 1), 1);
-      sum = add_product(sum, __shfl_xor_sync(WHOLE_WARP, sum, 2), 1);
+      sum = plus(sum, __shfl_xor_sync(WHOLE_WARP, sum, 1));
+      sum = plus(sum, __shfl_xor_sync(WHOLE_WARP, sum, 2));
     }
   }
 
@@ -57,8 +55,6 @@ struct CodeSums : WarpSums {
   static constexpr int PIXELS = PIXEL_COLUMNS ? COLUMNS : ROWS;  // of one lane
   static constexpr int CHANNELS = PIXEL_COLUMNS ? ROWS : COLUMNS;
 
-  using Channel = CodeChannel;
-
   InputSums inputs;
   WeightSums weights;
 
@@ -71,7 +67,7 @@ struct CodeSums : WarpSums {
   // Turns the products into results, with their bias and if REQUANTIZES as codes, for TileOutput.
   template <class Block>
   __device__ void finish(const Geometry& geometry, const Block& block, const Bias* bias) {
-    Channel own[OWN_CHANNELS];
+    CodeChannel own[OWN_CHANNELS];
     describe_own(own, geometry, block, bias);
     if (HAS_BIAS || !X_ZERO_IS_0 || !W_ZERO_IS_0) correct(own);
     if (REQUANTIZES) requantize_all(own, geometry.quantization.y_zero());
@@ -83,7 +79,7 @@ struct CodeSums : WarpSums {
   static constexpr int OWN_CHANNELS = (WeightSums::EIGHTS + 3) / 4;
 
   template <class Block>
-  __device__ void describe_own(Channel (&own)[OWN_CHANNELS], const Geometry& geometry,
+  __device__ void describe_own(CodeChannel (&own)[OWN_CHANNELS], const Geometry& geometry,
                                const Block& block, const Bias* bias) {
     if (!X_ZERO_IS_0) weights.join_quarters();
 #pragma unroll
@@ -103,13 +99,13 @@ struct CodeSums : WarpSums {
 
   // A field of this lane's c-th channel, from the lane that has it.
   template <class Number>
-  __device__ static Number fetch(const Channel (&own)[OWN_CHANNELS], Number Channel::* field,
-                                 int c) {
+  __device__ static Number fetch(const CodeChannel (&own)[OWN_CHANNELS],
+                                 Number CodeChannel::* field, int c) {
     const int eight = WeightSums::eight_of(c), owner = WeightSums::first_lane_of(c) + eight % 4;
     return __shfl_sync(WHOLE_WARP, own[eight / 4].*field, owner);
   }
 
-  __device__ void correct(const Channel (&own)[OWN_CHANNELS]) {
+  __device__ void correct(const CodeChannel (&own)[OWN_CHANNELS]) {
     int input_sums[PIXELS] = {};
     if (!W_ZERO_IS_0) {
       inputs.join_quarters();
@@ -118,17 +114,17 @@ struct CodeSums : WarpSums {
     }
 #pragma unroll
     for (int c = 0; c < CHANNELS; ++c) {
-      const int addend = fetch(own, &Channel::addend, c);
-      const int minus_w_zero = W_ZERO_IS_0 ? 0 : fetch(own, &Channel::minus_w_zero, c);
+      const int addend = fetch(own, &CodeChannel::addend, c);
+      const int minus_w_zero = W_ZERO_IS_0 ? 0 : fetch(own, &CodeChannel::minus_w_zero, c);
 #pragma unroll
       for (int p = 0; p < PIXELS; ++p) {
         Sum& sum = at(for_rows(p, c), for_columns(p, c));
-        sum = add_product(add_product(sum, addend, 1), minus_w_zero, input_sums[p]);
+        sum = add_product(plus(sum, addend), minus_w_zero, input_sums[p]);
       }
     }
   }
 
-  __device__ void requantize_all(const Channel (&own)[OWN_CHANNELS], int y_zero) {
+  __device__ void requantize_all(const CodeChannel (&own)[OWN_CHANNELS], int y_zero) {
     constexpr int RUN = largest_divisor(COLUMNS, 8);
 #pragma unroll
     for (int first = 0; first < COLUMNS; first += RUN) {
@@ -138,9 +134,9 @@ struct CodeSums : WarpSums {
         int run[RUN];
 #pragma unroll
         for (int e = 0; e < RUN; ++e) {
+          const int c = PIXEL_COLUMNS ? i : first + e;
           const bool is_new = PIXEL_COLUMNS ? e == 0 : i == 0;
-          if (is_new)
-            multipliers[e] = fetch(own, &Channel::multiplier, PIXEL_COLUMNS ? i : first + e);
+          if (is_new) multipliers[e] = fetch(own, &CodeChannel::multiplier, c);
           if (PIXEL_COLUMNS) multipliers[e] = multipliers[0];
           run[e] = at(i, first + e);
         }
@@ -151,8 +147,8 @@ struct CodeSums : WarpSums {
     }
   }
 
-  __device__ static Channel describe(const Geometry& geometry, const Bias* bias, Index k,
-                                     int weight_sum) {
+  __device__ static CodeChannel describe(const Geometry& geometry, const Bias* bias, Index k,
+                                         int weight_sum) {
     const Quantization<>& quantization = geometry.quantization;
     // The first split answers for the whole depth.
     const int depth = Split::number() ? 0 : quantization.real_inputs * geometry.tap_count();

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "config.cuh"
+#include "numbers.cuh"
 #include "ptx_integer.cuh"
 #include "quantization.cuh"
 #include "requantize.cuh"

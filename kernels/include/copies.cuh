@@ -2,14 +2,26 @@
 #pragma once
 
 #include "config.cuh"
+#include "geometry.cuh"
 #include "numbers.cuh"
 #include "ptx.cuh"
+#include "shared_memory.cuh"
 #include "vector.cuh"
 
-extern __shared__ __align__(128) char shared[];
+// Makes one group of the copies that this thread has started since the last.
+__device__ inline void commit_copies() {
+  if constexpr (ASYNC_COPIES) ptx::cp_async_commit_group();
+}
 
-__device__ inline ptx::SharedAddress shared_address(int offset_bytes) {
-  return ptx::SharedAddress(__cvta_generic_to_shared(shared)) + offset_bytes;
+// Waits for all its groups but the newest PENDING. Other threads' copies take a barrier as well.
+template <int PENDING>
+__device__ void await_copies() {
+  if constexpr (ASYNC_COPIES) ptx::cp_async_wait_group<PENDING>();
+}
+
+__device__ inline void complete_copies() {
+  commit_copies();
+  await_copies<0>();
 }
 
 // Piece i goes to `destination_bytes + i * Tile::PIECE_STEP_BYTES`, or zeros do unless `wanted`.
@@ -24,7 +36,6 @@ struct Copies {
 
   // All pieces, with `padding` in place of zeros. The stores stay together, since ptxas puts three
   // idle loads between a store and the next copy.
-  template <class Source>
   __device__ void start_or(uint4 padding, const Element* x, const Source (&sources)[Tile::PIECES]) {
     const ptx::SharedAddress first = shared_address(destination_bytes);
 #pragma unroll
@@ -55,7 +66,6 @@ struct Copies<Tile, false> {
     pieces[i] = Piece::load_if(wanted, source);
   }
 
-  template <class Source>
   __device__ void start_or(uint4 padding, const Element* x, const Source (&sources)[Tile::PIECES]) {
 #pragma unroll
     for (int i = 0; i < Tile::PIECES; ++i) {

@@ -60,9 +60,7 @@ struct Axis {
   // For coordinates from -pad_before on.
   __device__ Index fold(Index coordinate) const {
     if constexpr (PADDING == Padding::zeros) return coordinate;
-    if constexpr (PADDING == Padding::replicate) {
-      return max(Index(0), min(coordinate, input_size - 1));
-    }
+    if constexpr (PADDING == Padding::replicate) return clamp(coordinate, input_size - 1);
     Index periods = wrapping_add(coordinate, whole_periods);
     return at_phase(period.peel(periods));
   }

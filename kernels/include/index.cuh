@@ -16,6 +16,9 @@ __device__ inline unsigned long long multiply_high(unsigned long long a, unsigne
 __device__ inline Index wrapping_add(Index a, Index b) { return as_unsigned(a) + as_unsigned(b); }
 __device__ inline Index wrapping_mul(Index a, Index b) { return as_unsigned(a) * as_unsigned(b); }
 
+// Into the range from 0 to `most`.
+__device__ inline Index clamp(Index value, Index most) { return max(Index(0), min(value, most)); }
+
 // Division by a number that only the launch knows, as a multiplication and a shift.
 // gpuconv/lowering/fields.py works them out.
 struct Divisor {

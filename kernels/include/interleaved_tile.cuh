@@ -5,7 +5,7 @@
 #pragma once
 
 #include "config.cuh"
-#include "copies.cuh"
+#include "shared_memory.cuh"
 #include "warp_sums.cuh"
 
 // A request of FilterLoader fills one part of each slot, and TAPS parts make it whole.

@@ -13,6 +13,7 @@
 #include "block.cuh"
 #include "config.cuh"
 #include "copies.cuh"
+#include "filter_lines.cuh"
 #include "geometry.cuh"
 #include "windows.cuh"
 
@@ -63,33 +64,19 @@ struct InputLoader {
 // Each output channel's weights are contiguous, in depth order. Of a STRIDED_FILTER, only those of
 // a piece need be.
 template <class Tile>
-struct FilterLoader {
+struct FilterLoader : FilterLines<Tile> {
   static constexpr int TILE_BYTES = Tile::BYTES;
 
-  const Geometry& geometry;
-  Index k;
-  const Element* first_line;
-  int lines_left;
-  Copies<Tile> copies;
-
   __device__ FilterLoader(const Geometry& geometry, const Element* w, const Block& block)
-      : geometry(geometry), k(block.first_k + Tile::first_line()) {
-    first_line = w + geometry.filter_offset({.outer = k}) + (STRIDED_FILTER ? 0 : Tile::depth());
-    lines_left = block.channels - Tile::first_line();
+      : FilterLines<Tile>(geometry, w, block.first_k, block.channels) {
+    if (!STRIDED_FILTER) this->first_line += Tile::depth();
   }
 
   __device__ void request(Index first_depth, int tile_bytes) {
-    const int lines = first_depth + Tile::depth() < geometry.depth ? lines_left : 0;
-    const Element* reached = first_line + first_depth;
-    if constexpr (STRIDED_FILTER) {
-      const Position term = geometry.term_at<CHANNELS_FASTEST>(first_depth + Tile::depth());
-      reached = first_line + geometry.w.offset(term);
-    }
-    copies.destination_bytes = tile_bytes + Tile::first_bytes();
-#pragma unroll
-    for (int i = 0; i < Tile::PIECES; ++i) {
-      const int line = Tile::line_step(i);
-      copies.start(i, reached + geometry.filter_step(k, line), line < lines);
-    }
+    const Geometry& geometry = this->geometry;
+    const Index depth = first_depth + Tile::depth();
+    const Index offset =
+        STRIDED_FILTER ? geometry.w.offset(geometry.term_at<CHANNELS_FASTEST>(depth)) : first_depth;
+    this->request_at(offset, depth < geometry.depth, tile_bytes);
   }
 };

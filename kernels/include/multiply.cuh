@@ -6,6 +6,8 @@
 #include "ptx_integer.cuh"
 #include "types.cuh"
 
+constexpr int VECTOR = VECTOR_BYTES / sizeof(Element);
+
 // Over 16 bytes of each line, of a 16-bit type.
 __device__ inline void multiply_vector(float (&sums)[4], unsigned upper_rows, unsigned lower_rows,
                                        unsigned columns) {

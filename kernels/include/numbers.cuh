@@ -1,4 +1,4 @@
-// From stored elements to the type that they are summed in and back, and complex products.
+// From stored elements to the type that they are summed in and back, and arithmetic on sums.
 #pragma once
 
 #include "ptx.cuh"
@@ -15,6 +15,14 @@ template <class Part>
 __device__ Complex<Part> widen(Complex<Part> element) {
   return element;
 }
+
+// Sums of codes wrap modulo 2^32, which a plain `+` of two ints does not promise.
+template <class Number>
+__device__ Number plus(Number a, Number b) {
+  return a + b;
+}
+__device__ inline int plus(int a, int b) { return unsigned(a) + unsigned(b); }
+__device__ inline int add_product(int sum, int a, int b) { return sum + unsigned(a) * b; }
 
 // Four real FMAs. Three products would do, at the cost of a small part's accuracy beside a large.
 template <class Part>

@@ -74,8 +74,8 @@ struct PatchLoader {
 #pragma unroll
       for (int first = 0; first < PATCH_SLICES * PLANES; first += LANES) {
         const Column column = in_slice(whole, first / PLANES);
-        const int plane = first + item % LANES,
-                  channel = (first % PLANES + item % LANES) * SLOT_CHANNELS;
+        const int plane = first + item % LANES;
+        const int channel = (first % PLANES + item % LANES) * SLOT_CHANNELS;
         const int bytes = whole.destination_bytes + plane * int(patch.strips.plane_bytes);
         if constexpr (X_ZERO_IS_0) {
           ptx::cp_async<VECTOR_BYTES>(shared_address(bytes), x + column.offset + channel,
@@ -88,8 +88,7 @@ struct PatchLoader {
         }
       }
     }
-    ptx::cp_async_commit_group();
-    ptx::cp_async_wait_group<0>();
+    complete_copies();
   }
 
   // Otherwise lanes take neighbouring elements, and load a batch before they store any of it.

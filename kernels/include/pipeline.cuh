@@ -5,7 +5,7 @@
 
 #include "block.cuh"
 #include "config.cuh"
-#include "ptx.cuh"
+#include "copies.cuh"
 #include "split.cuh"
 
 template <class InputLoader, class FilterLoader>
@@ -27,20 +27,17 @@ struct Pipeline {
     input.request(requested_depth, stage_bytes);
     filter.request(requested_depth, stage_bytes + InputLoader::TILE_BYTES);
     requested_depth += Split::count() * TILE_DEPTH;
-    if constexpr (ASYNC_COPIES) ptx::cp_async_commit_group();
+    commit_copies();
   }
 
   // Of the STAGES - 1 requests under way, waits for the oldest.
   __device__ void await_oldest(int spent_bytes) {
     input.copies.finish();
     filter.copies.finish();
-    if constexpr (ASYNC_COPIES) {
-      ptx::cp_async_wait_group<STAGES - 2>();
-    } else {
-      // Loads into registers start ahead of the barrier, or ptxas moves them to the end of the
-      // turn, where no product hides their latency. So neither operand may be __restrict__.
-      request_next(spent_bytes);
-    }
+    await_copies<STAGES - 2>();
+    // Loads into registers start ahead of the barrier, or ptxas moves them to the end of the turn,
+    // where no product hides their latency. So neither operand may be __restrict__.
+    if constexpr (!ASYNC_COPIES) request_next(spent_bytes);
     // After this every thread's part of that stage is there, and no thread reads the one before.
     __syncthreads();
   }
@@ -72,6 +69,6 @@ struct Pipeline {
     sums.add(fragments[1]);
 
     // No copy may land after the block has given its shared memory up.
-    if constexpr (ASYNC_COPIES) ptx::cp_async_wait_group<0>();
+    await_copies<0>();
   }
 };

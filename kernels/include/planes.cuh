@@ -5,8 +5,8 @@
 // gpuconv/lowering/planes.py works out the fields, and the constants named PLANE_*.
 #pragma once
 
+#include "shared_array.cuh"
 #include "slices.cuh"
-#include "sweep.cuh"
 
 struct Box {
   Position first;     // (n, k, p, q) of its first output
@@ -46,6 +46,16 @@ struct Boxes {
   }
 };
 
+struct Range {
+  int first, end;
+};
+
+// Of a filter's first `rows`, those with which any of the windows that start from input row `top`
+// to `bottom` meets an image of this `height`.
+__device__ inline Range rows_inside(Index top, Index bottom, Index height, Index rows) {
+  return {int(clamp(-bottom, rows)), int(clamp(height - top, rows))};
+}
+
 // Holds Element, the type that it widens to, or words of codes.
 template <class Stored>
 struct Planes {
@@ -56,7 +66,7 @@ struct Planes {
 
   // Column PLANE_SKEW of the first row and plane gets what the box's first output multiplies by
   // `term`, which is a (0, c, r, s) of the filter. A positive skew aligns the pieces, and a
-  // negative one leaves out padding. The planes are ready after `finish_fills` and a barrier.
+  // negative one leaves out padding. The planes are ready after `complete_copies` and a barrier.
   template <class Reader = ElementReader>
   __device__ void fill(const Element* x, const Geometry& geometry, const Box& box,
                        const Position& term = {}, const Reader& reader = {}) const {

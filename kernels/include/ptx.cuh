@@ -1,6 +1,8 @@
 // Inline assembly, all of which is here and in ptx_*.cuh: one instruction a function, named for it.
 #pragma once
 
+#include "types.cuh"
+
 namespace ptx {
 
 // A byte address in the block's shared memory.
@@ -24,12 +26,6 @@ __device__ void cp_async(SharedAddress destination, const void* source, bool wan
         "l"(source), "r"(unsigned(wanted)), "n"(BYTES)
         : "memory");
   }
-}
-
-__device__ inline size_t add_s64(size_t a, size_t b) {
-  size_t sum;
-  asm("add.s64 %0, %1, %2;" : "=l"(sum) : "l"(a), "l"(b));
-  return sum;
 }
 
 // A whole vector. Unless `wanted`, this writes nothing.
@@ -137,6 +133,12 @@ __device__ inline void mma_m8n8k4_f64(double& sum0, double& sum1, double a, doub
                : "d"(a), "d"(b));
 }
 
+__device__ inline size_t add_s64(size_t a, size_t b) {
+  size_t sum;
+  asm("add.s64 %0, %1, %2;" : "=l"(sum) : "l"(a), "l"(b));
+  return sum;
+}
+
 __device__ inline float max_nan_f32(float a, float b) {
   float larger;
   asm("max.NaN.f32 %0, %1, %2;" : "=f"(larger) : "f"(a), "f"(b));
@@ -147,6 +149,18 @@ __device__ inline float min_nan_f32(float a, float b) {
   float smaller;
   asm("min.NaN.f32 %0, %1, %2;" : "=f"(smaller) : "f"(a), "f"(b));
   return smaller;
+}
+
+__device__ inline float ex2_approx_ftz_f32(float exponent) {
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
+  return power;
+}
+
+__device__ inline float rcp_approx_ftz_f32(float value) {
+  float reciprocal;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(value));
+  return reciprocal;
 }
 
 __device__ inline float cvt_f32_f16(unsigned short bits) {
@@ -165,6 +179,19 @@ __device__ inline unsigned short cvt_rn_bf16_f32(float value) {
   unsigned short bits;
   asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
   return bits;
+}
+
+// Two elements of the 16-bit type T in one word. RELU makes a negative one zero, and keeps a NaN.
+template <class T, bool RELU>
+__device__ unsigned cvt_rn_x2_f32(float low, float high) {
+  unsigned pair;
+#define CVT(FORM) asm("cvt.rn" FORM "x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low))
+  if constexpr (IS_SAME<T, Float16> && !RELU) CVT(".f16");
+  if constexpr (IS_SAME<T, Float16> && RELU) CVT(".relu.f16");
+  if constexpr (IS_SAME<T, Bfloat16> && !RELU) CVT(".bf16");
+  if constexpr (IS_SAME<T, Bfloat16> && RELU) CVT(".relu.bf16");
+#undef CVT
+  return pair;
 }
 
 __device__ inline unsigned cvt_rna_tf32_f32(float value) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "ptx.cuh"
-#include "types.cuh"
 
 // Encoded on the host. A kernel takes it as a __grid_constant__, so that it has an address.
 struct alignas(64) TensorMap {
@@ -135,18 +134,6 @@ __device__ inline void cp_async_bulk_commit_group() {
 // Waits until this thread's stores have read their sources.
 __device__ inline void cp_async_bulk_wait_group_read() {
   asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
-}
-
-// Two 16-bit elements of type T in one word.
-template <class T>
-__device__ unsigned cvt_rn_x2_f32(float low, float high) {
-  unsigned pair;
-  if constexpr (IS_SAME<T, Float16>) {
-    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  } else {
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  }
-  return pair;
 }
 
 // The inverse of ldmatrix_x4_trans.

@@ -24,8 +24,7 @@ __device__ void wgmma_wait_group() {
 __device__ inline void pin(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
 
 // wgmma<Element>(d, a, b, adds) starts d = a b^T + (adds ? d : 0), where `a` has 64 lines of 32
-// bytes and `b` has N. Each of the N / 2 sums of a thread is an operand of its own, hence the
-// lists.
+// bytes and `b` has N. Each of the N / 2 sums of a thread is an operand, hence the lists.
 // clang-format off
 #define PLACES_64 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
     "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, " \

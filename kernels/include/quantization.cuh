@@ -3,6 +3,7 @@
 #pragma once
 
 #include "config.cuh"
+#include "index.cuh"
 
 constexpr bool IS_QUANTIZED = sizeof(Element) == 1;
 constexpr bool REQUANTIZES = sizeof(OutputElement) == 1;  // or else the results are the sums
@@ -60,7 +61,7 @@ struct Quantization<false> {
 // must be 0.
 __device__ inline uint4 padding_vector(unsigned whole, Index count) {
   if (W_ZERO_IS_0) return {whole, whole, whole, whole};
-  const int real_bits = 8 * int(max(min(count, Index(VECTOR_BYTES)), Index(0)));
+  const int real_bits = 8 * int(clamp(count, VECTOR_BYTES));
   const auto word = [&](int i) {
     return __funnelshift_rc(whole, 0, max(32 * (i + 1) - real_bits, 0));
   };

@@ -6,11 +6,6 @@
 // are worked out again.
 #pragma once
 
-// Sums wrap modulo 2^32.
-__device__ inline int add_product(int sum, int a, int b) {
-  return unsigned(sum) + unsigned(a) * unsigned(b);
-}
-
 // Replaces each sum with a word whose low byte is its code. A run shares one branch.
 template <class Code, int RUN>
 __device__ void requantize(int (&sums)[RUN], const float (&multipliers)[RUN], int zero_point) {

@@ -1,6 +1,5 @@
 // A block's part of a small filter, which stays in shared memory for all its tiles, with a table of
-// how far each depth reaches in a patch. It is read with any strides, so no launch has to repack
-// it.
+// how far each depth reaches in a patch. It is read with any strides, so it needs no repack.
 //
 // Each vector of the depth has a plane with a slot for every output channel. The kernel says what
 // the depth holds: `Depths::term_at(geometry, depth)` is a Term, and `Depths::weighs(depth, line)`
@@ -8,8 +7,8 @@
 #pragma once
 
 #include "config.cuh"
-#include "copies.cuh"
 #include "patch_layout.cuh"
+#include "shared_memory.cuh"
 #include "warp_sums.cuh"
 
 struct Term {

@@ -4,8 +4,8 @@
 #include "code_words.cuh"
 #include "row_reader.cuh"
 
-constexpr int FILTER_ROWS = TAP_SLICES * TAP_ROWS;  // `r` counts on through the slices
-constexpr int TAPS = FILTER_ROWS * TAP_COLUMNS;
+constexpr int ALL_TAP_ROWS = TAP_SLICES * TAP_ROWS;  // `r` counts on through the slices
+constexpr int TAPS = ALL_TAP_ROWS * TAP_COLUMNS;
 
 // The i-th of the weights of the CHANNELS channels from k on.
 __device__ inline Sum weight_at(const Geometry& geometry, const FilterElement* w, Index k, int i) {
@@ -56,7 +56,7 @@ template <class Number>
 struct RowFilter<Number, true> {
   static constexpr int ROW_WORDS = (TAP_COLUMNS + WORD_CODES - 1) / WORD_CODES;
 
-  unsigned words[CHANNELS][FILTER_ROWS][ROW_WORDS] = {};
+  unsigned words[CHANNELS][ALL_TAP_ROWS][ROW_WORDS] = {};
   CodeChannel channels[CHANNELS];
   int y_zero;
 
@@ -67,7 +67,7 @@ struct RowFilter<Number, true> {
     for (int c = 0; c < CHANNELS; ++c) {
       int weight_sum = 0;
 #pragma unroll
-      for (int i = 0; i < FILTER_ROWS * ROW_WORDS; ++i) {
+      for (int i = 0; i < ALL_TAP_ROWS * ROW_WORDS; ++i) {
         const int r = i / ROW_WORDS, s = i % ROW_WORDS * WORD_CODES, count = taps_from(s);
         const auto tap = [&](int e) {
           return weight_byte(epilogue.geometry, w, k, c * TAPS + r * TAP_COLUMNS + s + e);

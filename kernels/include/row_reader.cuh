@@ -20,8 +20,7 @@ struct WindowPart {
 
   // As loaded. Taking them apart any sooner than they are needed would wait for the load.
   struct Loaded {
-    // A whole register even for 16 bits, or ptxas would pack two pieces into one on arrival.
-    typename Bits<sizeof(Piece) < 4 ? 4 : sizeof(Piece)>::Type pieces[SLOTS];
+    Registers<sizeof(Piece)> pieces[SLOTS];
 
     __device__ Sum at(int column, int channel) const {
       const typename Piece::Raw piece = pieces[(column - FIRST) / RUN];

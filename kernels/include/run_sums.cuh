@@ -1,5 +1,4 @@
-// The sums of a thread of grad_weight_runs.cu, and what a run of RUN pixels along a row adds to
-// them.
+// The sums of a thread of grad_weight_runs.cu, and what a run of pixels along a row adds to them.
 //
 // There is a sum for each of INPUTS input channels, OUTPUTS output channels of each of those, and
 // each tap of a tile. INPUTS is 1 unless every channel is a group of its own.

@@ -1,6 +1,6 @@
 // Where every sample has a filter of its own, the Geometry is that of one sample, and a block moves
-// its pointers on to the sample that it works on. Otherwise nothing here takes an
-// instruction. See gpuconv/operations/per_sample.py.
+// its pointers on to the sample that it works on. Otherwise nothing here takes an instruction.
+// See gpuconv/operations/per_sample.py.
 #pragma once
 
 #include "config.cuh"

@@ -122,17 +122,17 @@ struct SlabOutput {
   __device__ void write_run(const float* memory, int run, const Run& addends,
                             const Place& place) const {
     constexpr int PIECE = OUTPUT_RUN < 4 ? OUTPUT_RUN : 4;
-    Run results;
+    float sums[OUTPUT_RUN];
 #pragma unroll
     for (int first = 0; first < OUTPUT_RUN; first += PIECE) {
       const auto piece = Vector<float, PIECE>::load(memory + swizzled(number_of_run(run) + first));
 #pragma unroll
       for (int e = 0; e < PIECE; ++e) {
-        float sum = piece.at[e];
-        if constexpr (HAS_RESIDUAL) sum += widen(addends.at[first + e]);
-        results.at[first + e] = narrow<Element>(activate(sum));
+        sums[first + e] = piece.at[e];
+        if constexpr (HAS_RESIDUAL) sums[first + e] += widen(addends.at[first + e]);
       }
     }
+    const Run results = results_of<Element>(sums);
     if (place.exists) results.store(epilogue.y + place.y_offset);
   }
 };

@@ -2,15 +2,9 @@
 #pragma once
 
 #include "box_output.cuh"
-#include "channel_words.cuh"
-
-constexpr int SUM_VECTOR = VECTOR_BYTES / sizeof(Sum);
+#include "tile_terms.cuh"
 
 using WeightArray = SharedArray<Sum, STAGGERED_WEIGHTS>;  // (k, c, r, s)
-
-struct Range {
-  int first, end;
-};
 
 // What a thread multiplies of a chunk, apart from the columns.
 struct Terms {
@@ -131,13 +125,13 @@ struct SlidingSums {
   __device__ void add_slice(Cursor cursor, Range rows) {
     // The last few columns are not worth more code.
     constexpr int ROWS = TAPS == UNROLLED_COLUMNS ? UNROLLED_ROWS : 1;
-    if constexpr (ROWS == FILTER_ROWS) {
+    if constexpr (ROWS == TAP_ROWS) {
       add_rows<ROWS, TAPS>(cursor);
     } else {
       int r = rows.first;
 #pragma unroll 1
       for (; r + ROWS <= rows.end; r += ROWS) add_rows<ROWS, TAPS>(below(cursor, r));
-      if constexpr (ROWS > 1 && FILTER_ROWS % ROWS != 0) {
+      if constexpr (ROWS > 1 && TAP_ROWS % ROWS != 0) {
 #pragma unroll 1
         for (; r < rows.end; ++r) add_rows<1, TAPS>(below(cursor, r));
       }

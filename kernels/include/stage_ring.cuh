@@ -6,6 +6,8 @@
 
 #include "config.cuh"
 #include "ptx_hopper.cuh"
+#include "types.cuh"
+#include "warp.cuh"
 
 constexpr int WARPGROUP_THREADS = 4 * WARP_THREADS;
 constexpr int CONSUMERS = 2;                       // warpgroups
@@ -69,7 +71,10 @@ struct Stage {
   }
 
   __device__ void advance() {
-    if (++index == STAGES) index = 0, lap_parity ^= 1;
+    if (++index == STAGES) {
+      index = 0;
+      lap_parity ^= 1;
+    }
   }
 
   __device__ void advance(unsigned stages) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "config.cuh"
-#include "copies.cuh"
+#include "shared_memory.cuh"
 #include "warp_sums.cuh"
 
 // One slot of shared memory for each line. Vectors are swizzled within their slot, so that the

@@ -1,18 +1,17 @@
-// A weight gradient keeps the sums of one tile of the filter in registers. Most filters are one
-// tile.
+// The tile of the filter whose sums a weight gradient keeps in registers. It is mostly all of it.
 #pragma once
 
 #include "config.cuh"
 #include "geometry.cuh"
 
 constexpr int LAST = AXES - 1;
-constexpr int TILE_TAPS = TAP_PLANES * TAP_ROWS * TAP_COLUMNS;
+constexpr int TILE_TAPS = TAP_SLICES * TAP_ROWS * TAP_COLUMNS;
 
 struct TapTiles {
   Divisor counts[AXES];
 
   __device__ static constexpr int taps_along(int axis) {
-    return axis == LAST ? TAP_COLUMNS : axis == LAST - 1 ? TAP_ROWS : TAP_PLANES;
+    return axis == LAST ? TAP_COLUMNS : axis == LAST - 1 ? TAP_ROWS : TAP_SLICES;
   }
 
   // Splits a tile off `number`, as Divisor::peel does a digit, and returns its first tap.

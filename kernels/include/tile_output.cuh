@@ -7,8 +7,8 @@
 #pragma once
 
 #include "config.cuh"
-#include "copies.cuh"
 #include "epilogue.cuh"
+#include "shared_memory.cuh"
 #include "split.cuh"
 
 // Picks what describes the product's rows or its columns from what describes pixels and channels.

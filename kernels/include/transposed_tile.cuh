@@ -3,7 +3,7 @@
 #pragma once
 
 #include "config.cuh"
-#include "copies.cuh"
+#include "shared_memory.cuh"
 #include "warp_sums.cuh"
 
 // A panel holds 16 lines, in a row of two vectors for each depth. The two change places every four

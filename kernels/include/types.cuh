@@ -37,5 +37,4 @@ constexpr bool IS_COMPLEX = false;
 template <class Part>
 constexpr bool IS_COMPLEX<Complex<Part>> = true;
 
-constexpr int WARP_THREADS = 32;
 constexpr int VECTOR_BYTES = 16;  // the most that a thread moves in one instruction

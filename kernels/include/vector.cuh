@@ -13,6 +13,11 @@ template <> struct Bits<8> { using Type = uint2; };
 template <> struct Bits<16> { using Type = uint4; };
 // clang-format on
 
+// Holds a load that is not needed at once. It is a whole register even for a byte or two, or ptxas
+// would wait for each such load, to pack it beside another.
+template <int BYTES>
+using Registers = typename Bits<(BYTES < 4 ? 4 : BYTES)>::Type;
+
 // The address must be a multiple of the vector's size. Going through Bits keeps the compiler from
 // splitting a vector of 16-bit elements into several accesses.
 template <class T, int LENGTH>
@@ -20,6 +25,13 @@ struct alignas(sizeof(T) * LENGTH) Vector {
   using Raw = typename Bits<sizeof(T) * LENGTH>::Type;
 
   T at[LENGTH];
+
+  __device__ static Vector of(const T (&elements)[LENGTH]) {
+    Vector vector;
+#pragma unroll
+    for (int i = 0; i < LENGTH; ++i) vector.at[i] = elements[i];
+    return vector;
+  }
 
   __device__ static Vector load(const void* source) {
     const Raw raw = *static_cast<const Raw*>(source);
@@ -36,10 +48,11 @@ struct alignas(sizeof(T) * LENGTH) Vector {
   // The first `count` elements come from `stride` apart, and zeros follow, or the code `rest`.
   __device__ static Vector gather(const T* source, long long stride, int count, unsigned rest = 0) {
     using One = typename Bits<sizeof(T)>::Type;
-    // Whole registers until all have arrived: halves would be merged after every load.
-    decltype(One() + 0u) loaded[LENGTH] = {};
+    Registers<sizeof(T)> loaded[LENGTH] = {};
+    if constexpr (sizeof(T) == 1) {
 #pragma unroll
-    for (int i = 0; i < LENGTH && sizeof(T) == 1; ++i) loaded[i] = decltype(One() + 0u)(rest);
+      for (auto& each : loaded) each = rest;
+    }
 #pragma unroll
     for (int i = 0; i < LENGTH; ++i) {
       const One* element = reinterpret_cast<const One*>(source + i * stride);

@@ -8,13 +8,11 @@
 #include "multiply.cuh"
 #include "ptx.cuh"
 #include "tile_output.cuh"
+#include "warp.cuh"
 
-constexpr int VECTOR = VECTOR_BYTES / sizeof(Element);
 constexpr int STEP_BYTES = 2 * VECTOR_BYTES;
 constexpr int COLUMN_RUN = FROM_REGISTERS ? OUTPUT_RUN : 1;
 constexpr int COLUMN_WARPS = TILE_COLUMNS / for_columns(WARP_PIXELS, WARP_CHANNELS);
-
-__device__ inline int lane() { return threadIdx.x % WARP_THREADS; }
 
 // mma.sync gives a lane two neighbouring columns of every eight. Storing the lines out of order
 // makes RUN / 2 such pairs into one run of neighbours: this is the line that `slot` then holds.
@@ -43,7 +41,7 @@ struct Side {
   using Fragment = MatrixShare[MATRICES];
 
   __device__ static int first_slot() {
-    const int warp = threadIdx.x / WARP_THREADS;
+    const int warp = warp_in_block();
     return (ARE_ROWS ? warp / COLUMN_WARPS : warp % COLUMN_WARPS) * LINES;
   }
 

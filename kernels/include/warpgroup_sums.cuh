@@ -21,7 +21,6 @@ __device__ inline int first_channel_of(int consumer) {
   return consumer % TEAM_CONSUMERS * BANDS * BAND_CHANNELS;
 }
 
-__device__ inline int lane() { return threadIdx.x % WARP_THREADS; }
 __device__ inline int warp_in_warpgroup() { return threadIdx.x % WARPGROUP_THREADS / WARP_THREADS; }
 
 struct WarpgroupSums {

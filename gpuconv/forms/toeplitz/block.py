@@ -155,9 +155,8 @@ def wraps(problem: Problem) -> bool:
 
 
 def staged_dtype(problem: Problem) -> DType:
-    """Sums may be rounded before the epilogue where that changes no bit of the result."""
-    rounds_early = problem.residual is None and problem.activation in (None, "relu", "relu6")
-    return problem.dtype if rounds_early else FLOAT32
+    """Results wait in shared memory, or sums do if a residual is still to be added."""
+    return problem.dtype if problem.residual is None else FLOAT32
 
 
 def drops_columns(problem: Problem, box_columns: int) -> bool:

@@ -28,7 +28,7 @@ class TapTile:
 
     @property
     def constants(self) -> dict[str, Constant]:
-        return {"TAP_PLANES": self.planes, "TAP_ROWS": self.rows, "TAP_COLUMNS": self.columns}
+        return {"TAP_SLICES": self.planes, "TAP_ROWS": self.rows, "TAP_COLUMNS": self.columns}
 
     def count(self, problem: Problem) -> int:
         return math.prod(self._counts(problem))
