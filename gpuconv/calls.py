@@ -2,17 +2,23 @@
 
 import math
 import threading
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from gpuconv.dtypes import INT32, parse_dtype
+from gpuconv.dtypes import INT32, DType, parse_dtype
 from gpuconv.emulator import current_gpu
-from gpuconv.options import as_items, parse_options, parse_shape, take_result_shape
+from gpuconv.options import (
+    OPTIONAL_OPERANDS,
+    Options,
+    as_items,
+    parse_options,
+    parse_shape,
+    take_result_shape,
+)
 from gpuconv.overlap import OverlapGuard
-from gpuconv.placement import OPTIONAL_OPERANDS
 from gpuconv.plan import OUTPUT, Device, Plan, Pointer
 from gpuconv.planner import choose_plan
 from gpuconv.posing import pose
@@ -24,9 +30,11 @@ from gpuconv.target import DEFAULT_ARCH, Target, typical_target
 from gpuconv.tensor import VECTOR_BYTES, Tensor
 
 REMEMBERED_CALLS = 4096
+OPERANDS = ("x", "w", "grad_y", *PARAMETERS, *OPTIONAL_OPERANDS)
 
 _MOST_ITEMS = 5  # of an argument: the shape of a 3-D operand
 _PLAIN_TYPES = frozenset({int, bool, str, type(None)})
+_SCALAR_TYPES = (int, str, np.integer, np.bool_)
 
 
 @dataclass(frozen=True)
@@ -42,14 +50,21 @@ _calls_lock = threading.Lock()
 def plan_call(
     device: Device,
     arrays: Mapping[str, Any],
-    settings: tuple[Any, ...],
+    settings: tuple[Any, ...] | Options,
     algorithm: str | None,
     numbers: HostNumbers | None = None,
     kept_filter: KeptFilter | None = None,
 ) -> Plan:
-    """`settings` are the arguments of `parse_options`. A warm call only looks its Plan up."""
+    """`settings` are the arguments of `parse_options`, or its result.
+
+    A warm call only looks its Plan up.
+    """
+    if isinstance(settings, Options):
+        asked: Hashable = settings, algorithm
+    else:
+        asked = _as_key((*settings, algorithm))
     addresses = {}
-    key = [device.target, _as_key((*settings, algorithm)), numbers and numbers.kind, kept_filter]
+    key = [device.target, asked, numbers and numbers.kind, kept_filter]
     for name, array in arrays.items():
         addresses[name] = address = device.address_of(array)
         key += name, array.dtype, array.shape, array.strides, address % VECTOR_BYTES
@@ -57,7 +72,8 @@ def plan_call(
     call = _calls.get(tuple(key))
     if call is None:
         operands = {name: tensor_of(name, arrays[name], addresses[name]) for name in arrays}
-        problem = pose(operands, parse_options(*settings), numbers)
+        options = settings if isinstance(settings, Options) else parse_options(*settings)
+        problem = pose(operands, options, numbers)
         problem = replace(problem, kept_filter=kept_filter)
         guard = OverlapGuard(operands) if OUTPUT in operands else None
         call = _Call(choose_plan(problem, device.target, algorithm), guard)
@@ -71,66 +87,52 @@ def plan_call(
 
 
 def describe_call(
-    x: Any, w: Any, dtype: Any = None, *, arch: str | None = None, **options: Any
+    x: Any,
+    w: Any,
+    dtype: Any = None,
+    *,
+    w_dtype: Any = None,
+    arch: str | None = None,
+    **others: Any,
 ) -> tuple[Problem, Target]:
     """For planning without running. Any operand may be a shape in place of an array.
 
-    `options` are those of `parse_options`, and the other operands. In a gradient, `x` or `w` is
-    the shape of the result.
+    `others` are the arguments of `parse_options`, and the other operands. In a gradient, `x` or
+    `w` is the shape of the result. A shape has `dtype`; among codes, that of `w` may differ.
     """
-    if options.get("operation") in QUANTIZED_NAMES:
-        problem, target = _describe_quantized(x, w, dtype, **options)
-        return problem, target if arch is None else typical_target(arch)
-    target = _default_target()
-    options = take_result_shape({"x": x, "w": w, **options})
-    given: dict[str, Any] = {n: options.pop(n) for n in ("x", "w", "grad_y") if n in options}
-    for name in OPTIONAL_OPERANDS:
-        if (operand := options.pop(name, None)) is not None:
-            given[name] = operand
-    first = next(iter(given))
+    arguments = take_result_shape({"x": x, "w": w, **others})
+    on_host = None
+    if arguments.get("operation") in QUANTIZED_NAMES:
+        on_host, arguments = split_parameters({"x_zero_point": 0, "w_zero_point": 0} | arguments)
+    given = {name: arguments.pop(name) for name in OPERANDS if name in arguments}
+    first, target = next(iter(given)), _default_target()
     operands: dict[str, Tensor] = {}
+
+    def dtype_of_shape(name: str) -> DType:
+        if on_host is None:
+            return operands[first].dtype if operands else parse_dtype("dtype", dtype)
+        if name == OUTPUT:
+            return parse_numbers(on_host, operands).result_dtype
+        if name == "w":
+            return np.dtype(w_dtype) if w_dtype else operands["x"].dtype
+        return INT32 if name == "bias" else np.dtype(dtype)
+
     for name, operand in given.items():
-        if _is_shape(operand):
+        if operand is None and name in OPTIONAL_OPERANDS:
+            continue
+        if _is_shape(name, operand):
             shape = parse_shape(f"the shape of {name}", operand)
-            like_first = operands[first].dtype if operands else parse_dtype("dtype", dtype)
-            operands[name] = Tensor.dense(Pointer(name), like_first, shape)
+            operands[name] = Tensor.dense(Pointer(name), dtype_of_shape(name), shape)
         else:
             operands[name], its_target = _describe_array(name, operand)
             target = its_target if name == first else target
-    if dtype is not None and parse_dtype("dtype", dtype) != operands[first].dtype:
+    numbers = None if on_host is None else parse_numbers(on_host, operands)
+    if dtype is not None and not numbers and parse_dtype("dtype", dtype) != operands[first].dtype:
         raise TypeError(
             f"dtype must be that of {first}, {operands[first].dtype}; got {np.dtype(dtype)}"
         )
-    problem = pose(operands, parse_options(**options))
+    problem = pose(operands, parse_options(**arguments), numbers)
     return problem, target if arch is None else typical_target(arch)
-
-
-def _describe_quantized(
-    x: Any, w: Any, dtype: Any, w_dtype: Any = None, **options: Any
-) -> tuple[Problem, Target]:
-    """A shape for `x` has `dtype`, and one for `w` has `w_dtype` or else that of `x`."""
-    given = {"x": x, "w": w, "x_zero_point": 0, "w_zero_point": 0}
-    given |= {n: options.pop(n) for n in (*PARAMETERS, *OPTIONAL_OPERANDS) if n in options}
-    on_host, given = split_parameters(given)
-    operands: dict[str, Tensor] = {}
-    targets = {}
-    shapes = {}
-    for name, operand in given.items():
-        if hasattr(operand, "__dlpack__"):
-            operands[name], targets[name] = _describe_array(name, operand)
-        elif operand is not None:
-            shapes[name] = parse_shape(f"the shape of {name}", operand)
-
-    def stand_in(name: str, its_dtype: Any) -> None:
-        if name in shapes:
-            operands[name] = Tensor.dense(Pointer(name), np.dtype(its_dtype), shapes[name])
-
-    stand_in("x", dtype)
-    stand_in("w", w_dtype or operands["x"].dtype)
-    stand_in("bias", INT32)
-    numbers = parse_numbers(on_host, operands)
-    stand_in(OUTPUT, numbers.result_dtype)
-    return pose(operands, parse_options(**options), numbers), targets.get("x", _default_target())
 
 
 def _describe_array(name: str, array: Any) -> tuple[Tensor, Target]:
@@ -145,9 +147,10 @@ def _default_target() -> Target:
     return gpu.target if gpu else typical_target(DEFAULT_ARCH)
 
 
-def _is_shape(operand: Any) -> bool:
+def _is_shape(name: str, operand: Any) -> bool:
     if isinstance(operand, np.ndarray):
-        return operand.ndim == 1 and operand.dtype.kind in "iu"
+        is_vector = name == "bias" or name in PARAMETERS
+        return operand.ndim == 1 and operand.dtype.kind in "iu" and not is_vector
     return not hasattr(operand, "__dlpack__")
 
 
@@ -156,16 +159,23 @@ def tensor_of(name: str, array: Any, address: int) -> Tensor:
     return Tensor(Pointer(name), array.dtype, array.shape, array.strides, alignment_bytes)
 
 
-def _as_key(values: Any) -> Hashable:
+def _as_key(values: Sequence[Any]) -> Hashable:
     """Equal only for values that parse alike: Python holds 1, 1.0 and True to be equal."""
-    types = tuple(map(type, values))
-    if _PLAIN_TYPES.issuperset(types):
-        return types, tuple(values)
-    return types, tuple([v if type(v) in _PLAIN_TYPES else _as_item_key(v) for v in values])
+    key: list[Any] = [*map(type, values)]
+    if _PLAIN_TYPES.issuperset(key):
+        return (*key, *values)
+    for value in values:
+        if type(value) in _PLAIN_TYPES:
+            key.append(value)
+        elif type(value) is tuple and len(value) <= _MOST_ITEMS:
+            key.append(_as_key(value))
+        else:
+            key.append(_as_rare_key(value))
+    return tuple(key)
 
 
-def _as_item_key(value: Any) -> Hashable:
-    if isinstance(value, int | str | np.integer | np.bool_):
+def _as_rare_key(value: Any) -> Hashable:
+    if isinstance(value, _SCALAR_TYPES):
         return value
     # Whatever is left is refused by the parser, so its key is never stored.
     items = as_items(value, at_most=_MOST_ITEMS)

@@ -1,9 +1,11 @@
 """Whether the operands of a convolution agree with each other. No sizes are worked out here."""
 
 from collections.abc import Mapping
-from typing import Protocol
+from dataclasses import replace
+from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuconv.dtypes import COMPLEXES, FLOAT32, DType, parse_dtype
 from gpuconv.options import Options
@@ -30,11 +32,9 @@ def check_operands(operands: Mapping[str, Shaped], options: Options) -> None:
         operands[name].shape if name in operands else options.result_shape for name in "xw"
     )
     _check_dimensions(x_name, x_shape, w_name, w_shape, options)
+    outputs = _check_channels(x_name, x_shape, w_name, w_shape, options)
     if options.operation == "transpose":
-        outputs = _check_transposed_channels(x_shape, w_shape, options)
         check_output_padding(options)
-    else:
-        outputs = _check_channels(x_name, x_shape, w_name, w_shape, options)
     check_lengths({name: operand.shape for name, operand in operands.items()}, outputs)
     if "bias" in operands and operands["bias"].shape != (outputs,):
         raise ValueError(
@@ -43,11 +43,13 @@ def check_operands(operands: Mapping[str, Shaped], options: Options) -> None:
         )
 
 
-def check_unmasked(name: str, array: object) -> None:
+def check_host_array(name: str, array: NDArray[Any]) -> None:
     if isinstance(array, np.ma.MaskedArray):
         raise TypeError(
             f"{name} is a masked array, whose mask would be lost; pass {name}.filled(0)"
         )
+    if name == "out" and not array.flags.writeable:
+        raise ValueError("out is read-only; it must be a writeable array")
 
 
 def check_paddable(axis_name: str, size: int, is_padded: bool, options: Options) -> None:
@@ -127,30 +129,35 @@ def _check_channels(
     x_name: str, x_shape: Shape, w_name: str, w_shape: Shape, options: Options
 ) -> int:
     """Returns the output channels."""
+    is_transposed, groups = options.operation == "transpose", options.groups
     channels = _channels_of(x_shape, options)
-    outputs, group_inputs = w_shape[-2 - options.rank : -options.rank]
-    _check_divides(channels, f"channels of {x_name}", options)
-    _check_divides(outputs, f"output channels of {w_name}", options)
-    if group_inputs * options.groups != channels:
-        letters = _filter_letters(f"K, {channels // options.groups}", options)
+    first, second = w_shape[-2 - options.rank : -options.rank]
+    inputs, outputs = (first, second * groups) if is_transposed else (second * groups, first)
+    advice = "" if inputs == channels else _layout_advice(x_shape, w_shape, inputs, options)
+    for count, what in (
+        (channels, f"channels of {x_name}"),
+        (outputs, f"output channels of {w_name}"),
+    ):
+        if count % groups:
+            raise ValueError(f"groups must divide the {count} {what}; got {groups}{advice}")
+    if inputs != channels:
+        wanted = f"{channels}, K/groups" if is_transposed else f"K, {channels // groups}"
         raise ValueError(
-            f"{w_name} must have shape {letters}, since x of shape {x_shape}, read as "
-            f"({_sample_letters(options)}), has {channels} channels and groups is "
-            f"{options.groups}; got {w_shape}"
+            f"{w_name} must have shape {_filter_letters(wanted, options)}, since x of shape "
+            f"{x_shape}, read as ({_sample_letters(options)}), has {channels} channels and groups "
+            f"is {groups}; got {w_shape}{advice}"
         )
     return outputs
 
 
-def _check_transposed_channels(x_shape: Shape, w_shape: Shape, options: Options) -> int:
-    channels = _channels_of(x_shape, options)
-    _check_divides(channels, "channels of x", options)
-    if w_shape[0] != channels:
-        raise ValueError(
-            f"w must have shape {_filter_letters(f'{channels}, K/groups', options)}, since x of "
-            f"shape {x_shape}, read as ({_sample_letters(options)}), has {channels} channels; "
-            f"got {w_shape}"
-        )
-    return w_shape[1] * options.groups
+def _layout_advice(x_shape: Shape, w_shape: Shape, inputs: int, options: Options) -> str:
+    """For an `x` that lacks the `inputs` channels which `w` asks for."""
+    other = replace(options, channels_last=not options.channels_last)
+    if _channels_of(x_shape, other) == inputs:
+        return f'. They would fit with layout="{other.layout}"'
+    if options.channels_last and w_shape[-1] * options.groups == x_shape[-1]:
+        return ". The filter has its channels first in either layout"
+    return ""
 
 
 def check_output_padding(options: Options) -> None:
@@ -161,11 +168,6 @@ def check_output_padding(options: Options) -> None:
                 f"output_padding must be less than the stride or the dilation, which along the "
                 f"{name} are {stride} and {dilation}; got {extra}"
             )
-
-
-def _check_divides(count: int, what: str, options: Options) -> None:
-    if count % options.groups:
-        raise ValueError(f"groups must divide the {count} {what}; got {options.groups}")
 
 
 def _channels_of(x_shape: Shape, options: Options) -> int:

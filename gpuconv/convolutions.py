@@ -11,6 +11,7 @@ from gpuconv.ranks import in_each_rank
 
 def conv(
     rank: int,
+    operation: str,
     x: Any,
     w: Any,
     bias: Any = None,
@@ -71,44 +72,14 @@ def conv(
     device, arrays = place({"x": x, "w": w, "bias": bias, "residual": residual, "out": out})
     settings = (
         stride, padding, dilation, groups, padding_mode, layout, activation, precision, allow_empty,
-        rank,
-    )  # fmt: skip
-    return device.run(plan_call(device, arrays, settings, algorithm), arrays)
-
-
-def conv_per_sample(
-    rank: int,
-    x: Any,
-    w: Any,
-    bias: Any = None,
-    stride: PerAxis = 1,
-    padding: Padding = 0,
-    dilation: PerAxis = 1,
-    groups: Integer = 1,
-    *,
-    padding_mode: str = "zeros",
-    layout: str = "NCHW",
-    residual: Any = None,
-    activation: str | None = None,
-    precision: str = "full",
-    allow_empty: bool = True,
-    out: Any = None,
-    algorithm: str | None = None,
-) -> Any:
-    """As `conv2d`, with a filter for each sample: `w` is (N, K, C/groups, R, S).
-
-    It takes one launch and copies no operand. `x` must have its batch, and `bias` is shared.
-    """
-    device, arrays = place({"x": x, "w": w, "bias": bias, "residual": residual, "out": out})
-    settings = (
-        stride, padding, dilation, groups, padding_mode, layout, activation, precision, allow_empty,
-        rank, "per_sample",
+        rank, operation,
     )  # fmt: skip
     return device.run(plan_call(device, arrays, settings, algorithm), arrays)
 
 
 def conv_transpose(
     rank: int,
+    operation: str,
     x: Any,
     w: Any,
     bias: Any = None,
@@ -141,13 +112,14 @@ def conv_transpose(
     device, arrays = place({"x": x, "w": w, "bias": bias, "residual": residual, "out": out})
     settings = (
         stride, padding, dilation, groups, "zeros", layout, activation, precision, True,
-        rank, "transpose", output_padding,
+        rank, operation, output_padding,
     )  # fmt: skip
     return device.run(plan_call(device, arrays, settings, algorithm), arrays)
 
 
 def conv_grad_input(
     rank: int,
+    operation: str,
     x_shape: Sequence[Integer],
     w: Any,
     grad_y: Any,
@@ -176,13 +148,14 @@ def conv_grad_input(
     device, arrays = place({"w": w, "grad_y": grad_y, "out": out})
     settings = (
         stride, padding, dilation, groups, padding_mode, layout, None, precision, True,
-        rank, "grad_input", 0, x_shape,
+        rank, operation, 0, x_shape,
     )  # fmt: skip
     return device.run(plan_call(device, arrays, settings, algorithm), arrays)
 
 
 def conv_grad_weight(
     rank: int,
+    operation: str,
     x: Any,
     w_shape: Sequence[Integer],
     grad_y: Any,
@@ -211,14 +184,19 @@ def conv_grad_weight(
     device, arrays = place({"x": x, "grad_y": grad_y, "out": out})
     settings = (
         stride, padding, dilation, groups, padding_mode, layout, None, precision, True,
-        rank, "grad_weight", 0, w_shape,
+        rank, operation, 0, w_shape,
     )  # fmt: skip
     return device.run(plan_call(device, arrays, settings, algorithm), arrays)
 
 
 conv1d, conv2d, conv3d = in_each_rank("forward", conv)
 conv1d_per_sample, conv2d_per_sample, conv3d_per_sample = in_each_rank(
-    "per_sample", conv_per_sample
+    "per_sample",
+    conv,
+    """As `conv2d`, with a filter for each sample: `w` is (N, K, C/groups, R, S).
+
+    It takes one launch and copies no operand. `x` must have its batch, and `bias` is shared.
+    """,
 )
 conv_transpose1d, conv_transpose2d, conv_transpose3d = in_each_rank("transpose", conv_transpose)
 conv1d_grad_input, conv2d_grad_input, conv3d_grad_input = in_each_rank(

@@ -6,16 +6,19 @@ from types import EllipsisType
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuconv.ranks import FUNCTION_NAMES, NAMES, QUANTIZED_NAMES, Names
 
 Integer: TypeAlias = int | np.integer[Any]
-PerAxis: TypeAlias = Integer | Sequence[Integer]
-Padding: TypeAlias = str | Integer | Sequence[PerAxis]
+PerAxis: TypeAlias = Integer | Sequence[Integer] | NDArray[np.integer[Any]]
+Padding: TypeAlias = str | PerAxis | Sequence[PerAxis]
 Choice = TypeVar("Choice", bound=str | None)
 
 OPERATIONS = tuple(FUNCTION_NAMES)
 GRADIENTS = {"grad_input": "x", "grad_weight": "w"}  # each with what it is the gradient of
+OPTIONAL_OPERANDS = ("bias", "residual", "out")
+IMAGE_OPERANDS = ("x", "grad_y", "residual")  # the inputs that `layout` applies to
 LAYOUTS = NAMES[2].layouts
 PADDING_MODES = ("zeros", "reflect", "replicate", "circular", "symmetric")
 ACTIVATIONS = (None, "relu", "relu6", "silu", "gelu")
@@ -50,6 +53,10 @@ class Options:
     @property
     def names(self) -> Names:
         return NAMES[self.rank]
+
+    @property
+    def layout(self) -> str:
+        return self.names.layouts[self.channels_last]
 
 
 def parse_options(
@@ -99,7 +106,9 @@ def take_result_shape(arguments: Mapping[str, Any]) -> dict[str, Any]:
 def parse_shape(name: str, shape: Any) -> tuple[int, ...]:
     sizes = as_items(shape)
     if sizes is None or not all(_is_integer(size) and size >= 0 for size in sizes):
-        raise ValueError(f"{name} must be a sequence of ints that are not negative; got {shape!r}")
+        is_operand = len(getattr(shape, "shape", ())) > 1  # printing it would wait for its GPU
+        got = f"an array of shape {tuple(shape.shape)}" if is_operand else repr(shape)
+        raise ValueError(f"{name} must be a sequence of ints that are not negative; got {got}")
     return tuple(int(size) for size in sizes)
 
 

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from gpuconv.checks import check_unmasked
+from gpuconv.checks import check_host_array
 from gpuconv.emulator import current_gpu
-from gpuconv.plan import OUTPUT, Device
+from gpuconv.options import OPTIONAL_OPERANDS
+from gpuconv.plan import Device
 from gpuconv.runtime import adopt
-
-OPTIONAL_OPERANDS = ("bias", "residual", OUTPUT)
 
 
 def place(operands: Mapping[str, Any]) -> tuple[Device, dict[str, Any]]:
@@ -41,7 +40,5 @@ def _adopt_on_emulator(name: str, array: Any) -> tuple[Device, Any]:
             f"cupy.asarray({name}) to run on a GPU, call inside `with gpuconv.emulate():` to run "
             "the kernels on the CPU, or use gpuconv.reference"
         )
-    check_unmasked(name, array)
-    if name == OUTPUT and not array.flags.writeable:
-        raise ValueError("out is read-only; it must be a writeable array")
+    check_host_array(name, array)
     return gpu, array

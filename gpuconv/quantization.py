@@ -4,18 +4,22 @@ import math
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any, Protocol
 
 import numpy as np
 
-from gpuconv.dtypes import CODES, FLOAT32, INT32, DType
+from gpuconv.dtypes import BFLOAT16, CODES, FLOAT32, INT32, DType
 
 ZERO_POINTS = ("x_zero_point", "w_zero_point", "y_zero_point")
 SCALES = ("x_scale", "w_scale", "y_scale")
 PARAMETERS = (*ZERO_POINTS, *SCALES)
 PER_CHANNEL = ("w_zero_point", "w_scale")
 
+REMEMBERED_NUMBERS = 1024
+
 _RANGES = {dtype: range(np.iinfo(dtype).min, np.iinfo(dtype).max + 1) for dtype in CODES}
+_REALS = (int, float, np.integer, np.floating, BFLOAT16.type)
 _FLOAT32 = struct.Struct("f")
 
 
@@ -31,12 +35,13 @@ class HostNumbers:
     result_dtype: DType
     values: tuple[float | None, ...]  # in the order of PARAMETERS
 
-    @property
+    @cached_property
     def kind(self) -> tuple[DType, bool, bool]:
         """All that a Plan depends on: the result's dtype, and which zero points are a host 0."""
         return self.result_dtype, self.values[0] == 0, self.values[1] == 0
 
-    def pack(self) -> bytes:
+    @cached_property
+    def packed(self) -> bytes:
         """The last fields of a Quantization in quantization.cuh."""
         return struct.pack("<3i3f", *[value or 0 for value in self.values])
 
@@ -75,15 +80,25 @@ def split_parameters(
 
 def parse_numbers(on_host: Mapping[str, Any], operands: Mapping[str, Typed]) -> HostNumbers:
     """This checks the dtype of every operand as well."""
+    arrays = tuple([(name, operand.dtype) for name, operand in operands.items()])
+    try:
+        return _remembered_numbers(arrays, **on_host)
+    except TypeError:  # for a list, say, the parser has a better message than the cache
+        pass
+    return _parse_numbers(arrays, **on_host)
+
+
+def _parse_numbers(array_dtypes: tuple[tuple[str, DType], ...], **on_host: Any) -> HostNumbers:
+    arrays = dict(array_dtypes)
     for name in "xw":
-        _check_dtype(name, operands[name].dtype, CODES)
-    result = _result_dtype(on_host, operands)
+        _check_dtype(name, arrays[name], CODES)
+    result = _result_dtype(on_host, arrays)
     coded = {"x_zero_point": "x", "w_zero_point": "w"}
-    dtypes = {name: operands[operand].dtype for name, operand in coded.items()}
+    dtypes = {name: arrays[operand] for name, operand in coded.items()}
     dtypes |= {"y_zero_point": result, "out": result, "bias": INT32}
-    for name, operand in operands.items():
+    for name, dtype in arrays.items():
         if name not in ("x", "w"):
-            _check_dtype(name, operand.dtype, (dtypes.get(name, FLOAT32),), coded.get(name))
+            _check_dtype(name, dtype, (dtypes.get(name, FLOAT32),), coded.get(name))
     values: list[float | None] = []
     for name in PARAMETERS:
         if name not in on_host:
@@ -93,6 +108,10 @@ def parse_numbers(on_host: Mapping[str, Any], operands: Mapping[str, Typed]) -> 
         else:
             values.append(_parse_zero_point(name, on_host[name], dtypes[name], coded.get(name)))
     return HostNumbers(result, tuple(values))
+
+
+# Parsing takes longer than all the rest of a warm call.
+_remembered_numbers = lru_cache(REMEMBERED_NUMBERS, typed=True)(_parse_numbers)
 
 
 def check_lengths(shapes: Mapping[str, tuple[int, ...]], outputs: int) -> None:
@@ -107,14 +126,14 @@ def check_lengths(shapes: Mapping[str, tuple[int, ...]], outputs: int) -> None:
             raise ValueError(f"{name} must be one number, of shape () or (1,); got shape {shape}")
 
 
-def _result_dtype(on_host: Mapping[str, Any], operands: Mapping[str, Typed]) -> DType:
-    if "y_zero_point" in operands:
-        _check_dtype("y_zero_point", operands["y_zero_point"].dtype, CODES)
-        return operands["y_zero_point"].dtype
+def _result_dtype(on_host: Mapping[str, Any], arrays: Mapping[str, DType]) -> DType:
+    if "y_zero_point" in arrays:
+        _check_dtype("y_zero_point", arrays["y_zero_point"], CODES)
+        return arrays["y_zero_point"]
     if "y_zero_point" not in on_host:
         return INT32
     zero_point = on_host["y_zero_point"]
-    return zero_point.dtype if isinstance(zero_point, np.int8 | np.uint8) else operands["x"].dtype
+    return zero_point.dtype if isinstance(zero_point, np.int8 | np.uint8) else arrays["x"]
 
 
 def _check_dtype(
@@ -140,7 +159,7 @@ def _parse_zero_point(name: str, value: Any, dtype: DType, like: str | None) -> 
 
 
 def _parse_scale(name: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float | np.integer | np.floating):
+    if isinstance(value, bool) or not isinstance(value, _REALS):
         raise TypeError(f"{name} must be a float or an array of float32; got {_describe(value)}")
     try:
         rounded: float = _FLOAT32.unpack(_FLOAT32.pack(float(value)))[0]

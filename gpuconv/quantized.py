@@ -13,6 +13,7 @@ from gpuconv.ranks import in_each_rank
 
 def conv_integer(
     rank: int,
+    operation: str,
     x: Any,
     w: Any,
     x_zero_point: Any = 0,
@@ -44,11 +45,12 @@ def conv_integer(
     """
     arguments = {"x": x, "w": w, "x_zero_point": x_zero_point, "w_zero_point": w_zero_point}
     settings = stride, padding, dilation, groups, "zeros", layout, None, "full", allow_empty
-    return _run(arguments | {"out": out}, (*settings, rank, "integer"), algorithm)
+    return _run(arguments | {"out": out}, (*settings, rank, operation), algorithm)
 
 
 def conv_quantized(
     rank: int,
+    operation: str,
     x: Any,
     x_scale: Any,
     x_zero_point: Any,
@@ -91,7 +93,7 @@ def conv_quantized(
         "y_scale": y_scale, "y_zero_point": y_zero_point, "bias": bias, "out": out,
     }  # fmt: skip
     settings = stride, padding, dilation, groups, "zeros", layout, None, "full", allow_empty
-    return _run(arguments, (*settings, rank, "quantized"), algorithm)
+    return _run(arguments, (*settings, rank, operation), algorithm)
 
 
 def _run(arguments: Mapping[str, Any], settings: tuple[Any, ...], algorithm: str | None) -> Any:
@@ -100,7 +102,7 @@ def _run(arguments: Mapping[str, Any], settings: tuple[Any, ...], algorithm: str
     numbers = parse_numbers(on_host, arrays)
     plan = plan_call(device, arrays, settings, algorithm, numbers)
     # A remembered Plan holds the numbers of the call that made it.
-    return device.run(plan, arrays | {HOST_NUMBERS: numbers.pack()})
+    return device.run(plan, arrays | {HOST_NUMBERS: numbers.packed})
 
 
 conv1d_integer, conv2d_integer, conv3d_integer = in_each_rank("integer", conv_integer)

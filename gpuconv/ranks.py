@@ -69,25 +69,43 @@ def call_in(
 
 
 def in_each_rank(
-    operation: str, function: Callable[Concatenate[int, Arguments], Result]
+    operation: str,
+    function: Callable[Concatenate[int, str, Arguments], Result],
+    doc: str | None = None,
 ) -> tuple[Callable[Arguments, Result], Callable[Arguments, Result], Callable[Arguments, Result]]:
-    """The 1-D, 2-D and 3-D function, from one that takes the rank first."""
-    one, two, three = (_in_rank(rank, operation, function) for rank in NAMES)
+    """The 1-D, 2-D and 3-D function, from one that takes the rank and the operation first."""
+    one, two, three = (_in_rank(rank, operation, function, doc) for rank in NAMES)
     return one, two, three
 
 
-def _in_rank(rank: int, operation: str, function: Callable[..., Result]) -> Callable[..., Result]:
-    channels_first = NAMES[rank].layouts[0]
+def _in_rank(
+    rank: int, operation: str, function: Callable[..., Result], doc: str | None
+) -> Callable[..., Result]:
+    name, channels_first = function_name(operation, rank), NAMES[rank].layouts[0]
+    _, _, *parameters = (
+        each.replace(default=channels_first) if each.name == "layout" else each
+        for each in inspect.signature(function).parameters.values()
+    )
+    # Without the types, which `help` would spell out over ten lines.
+    signature = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
 
     @functools.wraps(function)
     def in_rank(*arguments: Any, layout: str = channels_first, **keywords: Any) -> Result:
-        return function(rank, *arguments, layout=layout, **keywords)
+        try:
+            return function(rank, operation, *arguments, layout=layout, **keywords)
+        except TypeError:
+            try:  # Python's own message would name, and count the arguments of, `function`
+                signature.bind(*arguments, **keywords)
+            except TypeError as error:
+                raise TypeError(f"{name}(): {error}") from None
+            raise
 
-    signature = inspect.signature(function)
-    _, *parameters = (
-        each.replace(default=channels_first) if each.name == "layout" else each
-        for each in signature.parameters.values()
-    )
-    vars(in_rank)["__signature__"] = signature.replace(parameters=parameters)
-    in_rank.__name__ = in_rank.__qualname__ = function_name(operation, rank)
+    vars(in_rank)["__signature__"] = signature
+    in_rank.__name__ = in_rank.__qualname__ = name
+    in_rank.__doc__ = doc or function.__doc__
+    in_rank.__annotations__ = {
+        key: hint
+        for key, hint in function.__annotations__.items()
+        if key not in ("rank", "operation")
+    }
     return in_rank

@@ -22,6 +22,7 @@ from gpuconv.ranks import in_each_rank
 
 def conv(
     rank: int,
+    operation: str,
     x: Any,
     w: Any,
     bias: Any = None,
@@ -43,8 +44,9 @@ def conv(
     The result is chunked as `x` is over the batch and over space, and has its channels whole.
     """
     options = parse_options(
-        stride, padding, dilation, groups, padding_mode, layout, activation, precision, True, rank
-    )
+        stride, padding, dilation, groups, padding_mode, layout, activation, precision, True,
+        rank, operation,
+    )  # fmt: skip
     check_choice("algorithm", algorithm, (None, *FAMILIES))
     operands = _as_dask_arrays({"x": x, "w": w, "bias": bias, "residual": residual})
     check_operands(operands, options)

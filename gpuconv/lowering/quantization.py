@@ -38,4 +38,4 @@ def with_quantization(fields: bytes, quantization: Quantization, group_inputs: i
     ]
     inputs = quantization.real_inputs or group_inputs
     head = fields + bytes(-len(fields) % _POINTER_BYTES) + struct.pack("<3q", inputs, *strides)
-    return Record(head, tuple(pointers), quantization.numbers.pack())
+    return Record(head, tuple(pointers), quantization.numbers.packed)

@@ -76,11 +76,10 @@ class _Layer:
         """
         layout = NAMES[self.RANK].layouts[0] if layout is None else layout
         operation = "transpose" if self.IS_TRANSPOSED else "forward"
-        named = (padding_mode, layout, activation, precision, True, self.RANK, operation)
-        options = parse_options(stride, padding, dilation, groups, *named, output_padding)
-        # As parsed, so that no list of the caller's can change the layer later.
-        geometry = (options.stride, options.padding, options.dilation, options.groups)
-        self._settings = (*geometry, *named, options.output_padding)
+        self._options = options = parse_options(
+            stride, padding, dilation, groups, padding_mode, layout, activation, precision,
+            rank=self.RANK, operation=operation, output_padding=output_padding,
+        )  # fmt: skip
         _check_direction(options)
         self.in_channels = _parse_channels("in_channels", in_channels, options)
         self.out_channels = _parse_channels("out_channels", out_channels, options)
@@ -130,7 +129,7 @@ class _Layer:
         device, arrays = place(
             {"x": x, "w": self.weight, "bias": self.bias, "residual": residual, "out": out}
         )
-        plan = plan_call(device, arrays, self._settings, None, None, self._storage.kept_filter)
+        plan = plan_call(device, arrays, self._options, None, None, self._storage.kept_filter)
         return device.run(plan, arrays | {"w": self._buffer})  # with its zeros
 
     @property

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuconv import runtime
-from gpuconv.checks import check_unmasked
+from gpuconv.checks import check_host_array
 from gpuconv.dtypes import COMPLEXES, DType, parse_dtype
 from gpuconv.emulator import current_gpu
 from gpuconv.options import Options
@@ -43,7 +43,7 @@ def fetch(arrays: Mapping[str, Any]) -> tuple[dict[str, NDArray[Any]], int | Non
     homes: dict[str, int | None] = {}
     for name, array in arrays.items():
         if isinstance(array, np.ndarray):
-            check_unmasked(name, array)
+            check_host_array(name, array)
             fetched[name], homes[name] = array, None
         elif array is not None:
             gpu, array = runtime.adopt(name, array)

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from gpuconv.checks import check_unmasked
+from gpuconv.checks import check_host_array
 from gpuconv.dtypes import BFLOAT16, DType
-from gpuconv.options import Options
+from gpuconv.options import OPTIONAL_OPERANDS, Options
 from gpuconv.reference.sums import Array
 from gpuconv.reference.task import Task
 
@@ -20,11 +20,11 @@ def evaluate(options: Options, **arguments: Array | None) -> Array:
 def take_operands(arguments: Mapping[str, Array | None]) -> dict[str, Array]:
     operands = {}
     for name, operand in arguments.items():
-        if operand is None and name in ("bias", "residual", "out"):
+        if operand is None and name in OPTIONAL_OPERANDS:
             continue
         if not isinstance(operand, np.ndarray):
             raise TypeError(f"{name} must be a NumPy array; got {type(operand).__name__}")
-        check_unmasked(name, operand)
+        check_host_array(name, operand)
         operands[name] = operand
     return operands
 
@@ -51,8 +51,6 @@ def round_once(y: Array, dtype: DType) -> Array:
 def _check_out(operands: dict[str, Array]) -> None:
     """An overlap would do no harm here, but a call that works here should work on a GPU."""
     out = operands["out"]
-    if not out.flags.writeable:
-        raise ValueError("out is read-only; it must be a writeable array")
     for name, operand in operands.items():
         if name not in ("out", "residual") and np.shares_memory(out, operand):
             raise ValueError(f"out overlaps with {name}; it must be separate memory")

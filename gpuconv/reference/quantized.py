@@ -15,6 +15,7 @@ from gpuconv.reference.task import Task
 
 def conv_integer(
     rank: int,
+    operation: str,
     x: Array,
     w: Array,
     x_zero_point: Any = 0,
@@ -32,11 +33,12 @@ def conv_integer(
     """ONNX's ConvInteger, on the CPU."""
     arguments = {"x": x, "w": w, "x_zero_point": x_zero_point, "w_zero_point": w_zero_point}
     settings = stride, padding, dilation, groups, "zeros", layout, None, "full", allow_empty
-    return _evaluate(arguments | {"out": out}, (*settings, rank, "integer"))
+    return _evaluate(arguments | {"out": out}, (*settings, rank, operation))
 
 
 def conv_quantized(
     rank: int,
+    operation: str,
     x: Array,
     x_scale: Any,
     x_zero_point: Any,
@@ -63,7 +65,7 @@ def conv_quantized(
         "y_scale": y_scale, "y_zero_point": y_zero_point, "bias": bias, "out": out,
     }  # fmt: skip
     settings = stride, padding, dilation, groups, "zeros", layout, None, "full", allow_empty
-    return _evaluate(arguments, (*settings, rank, "quantized"))
+    return _evaluate(arguments, (*settings, rank, operation))
 
 
 def requantize(sums: Array, parameters: Mapping[str, Any], dtype: np.dtype[Any]) -> Array:

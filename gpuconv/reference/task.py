@@ -9,11 +9,9 @@ import numpy as np
 
 from gpuconv.checks import Shape, check_like_convolution, check_like_result, check_operands
 from gpuconv.dtypes import DType
-from gpuconv.options import Options
+from gpuconv.options import IMAGE_OPERANDS, Options
 from gpuconv.reference.sums import Array, correlate, spread, weigh, widen
 from gpuconv.reference.windows import Windows
-
-_IMAGES = ("x", "grad_y", "residual")
 
 
 @dataclass(frozen=True)
@@ -68,7 +66,7 @@ class Task:
             shape, own_layout = w_shape, Layout(channels_last=False, is_batched=True)
         check_like_result(given, own_layout.as_given(_outline(shape)).shape)
         operands = {
-            name: layout.as_summed(each) if name in _IMAGES else each
+            name: layout.as_summed(each) if name in IMAGE_OPERANDS else each
             for name, each in given.items()
             if name != "out"
         }

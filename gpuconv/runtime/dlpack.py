@@ -49,6 +49,8 @@ def _refusal(name: str, array: object, memory_kind: int | None) -> str:
     advice = f"cupy.asarray({name}) makes a CuPy array"
     if name == "grad_y" and isinstance(array, tuple):  # a shape, in the wrong place
         advice = "A gradient takes (x_shape, w, grad_y) or (x, w_shape, grad_y), in that order"
+    elif name == "bias" and isinstance(array, int | tuple):
+        advice = "The third argument is the bias: pass stride and the other options by keyword"
     return (
         f"{name} must be a CuPy array, another CUDA array that supports DLPack, or a NumPy array "
         f"inside gpuconv.emulate; got {got}. {advice}"

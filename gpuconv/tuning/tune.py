@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from gpuconv import convolutions, quantized, runtime
-from gpuconv.calls import describe_call, tensor_of
+from gpuconv.calls import OPERANDS, describe_call, tensor_of
 from gpuconv.emulator import current_gpu
 from gpuconv.errors import SetupError
-from gpuconv.placement import OPTIONAL_OPERANDS, place
+from gpuconv.placement import place
 from gpuconv.plan import OUTPUT
 from gpuconv.planner import default_plan, tuning_key
-from gpuconv.quantization import PARAMETERS, split_parameters
+from gpuconv.quantization import split_parameters
 from gpuconv.ranks import FUNCTION_NAMES, NAMES, QUANTIZED_NAMES
 from gpuconv.runtime import tuning_store
 from gpuconv.runtime.record_file import StoreError
@@ -36,7 +36,6 @@ _FUNCTIONS = {
     for operation, name in names.items()
     for rank in NAMES
 }
-_OPERANDS = ("x", "w", "grad_y", *OPTIONAL_OPERANDS, *PARAMETERS)
 
 
 def tune(*arguments: Any, store: bool = True, **keywords: Any) -> Tuning:
@@ -69,7 +68,7 @@ def tune(*arguments: Any, store: bool = True, **keywords: Any) -> Tuning:
         raise TypeError(f"store must be True or False, and {where} names the file; got {store!r}")
     options = _bind(arguments, keywords)
     algorithm = options.pop("algorithm", None)
-    operands = {name: options.pop(name) for name in _OPERANDS if name in options}
+    operands = {name: options.pop(name) for name in OPERANDS if name in options}
     options = {name.removesuffix("_shape"): each for name, each in options.items()}
     numbers, operands = split_parameters(operands) if "x" in operands else ({}, operands)
     _check_on_gpu(operands)
