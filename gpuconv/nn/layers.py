@@ -126,10 +126,13 @@ class _Layer:
 
     def __call__(self, x: Any, *, residual: Any = None, out: Any = None) -> Any:
         """`activation(conv(x, weight) + bias + residual)`, written to `out` if that is given."""
-        device, arrays = place(
-            {"x": x, "w": self.weight, "bias": self.bias, "residual": residual, "out": out}
-        )
-        plan = plan_call(device, arrays, self._options, None, None, self._storage.kept_filter)
+        operands = {"x": x, "w": self.weight, "bias": self.bias, "residual": residual, "out": out}
+        try:
+            device, arrays = place(operands)
+            plan = plan_call(device, arrays, self._options, None, None, self._storage.kept_filter)
+        except (TypeError, ValueError) as error:
+            error.add_note(f"The call was to the layer {self!r}, whose weight is w")
+            raise
         return device.run(plan, arrays | {"w": self._buffer})  # with its zeros
 
     @property
@@ -151,7 +154,10 @@ class _Layer:
         return {name: value for name, value in vars(self).items() if name != "_view"}
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, {self.kernel_size})"
+        return (
+            f"{type(self).__name__}({self.in_channels}, {self.out_channels}, {self.kernel_size}, "
+            f"layout={self._options.layout!r}, dtype='{self._buffer.dtype}', ...)"
+        )
 
 
 class Conv1d(_Layer):

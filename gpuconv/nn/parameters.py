@@ -13,6 +13,7 @@ from gpuconv.checks import check_host_array
 from gpuconv.dtypes import COMPLEXES, DType, parse_dtype
 from gpuconv.emulator import current_gpu
 from gpuconv.options import Options
+from gpuconv.reference.sums import widen
 from gpuconv.runtime import transfer
 
 
@@ -96,7 +97,7 @@ def scale_and_shift(
     arrays: Mapping[str, NDArray[Any]], eps: float
 ) -> tuple[NDArray[Any], NDArray[Any]]:
     """What a batch norm multiplies each channel by, and the bias with the norm folded in."""
-    wide = {name: _widened(array) for name, array in arrays.items() if name != "weight"}
+    wide = {name: widen(array) for name, array in arrays.items() if name != "weight"}
     spread = wide["batch_norm.variance"] + eps
     if not (spread > 0).all():
         raise ValueError(f"batch_norm.variance + eps must be positive; got {spread.min()}")
@@ -111,7 +112,3 @@ def scaled(weight: NDArray[Any], scale: NDArray[Any], options: Options) -> NDArr
         scale = np.repeat(scale.reshape(options.groups, -1), len(weight) // options.groups, axis=0)
     scale = scale.reshape(len(weight), -1, *(1,) * options.rank)
     return np.asarray(weight * scale)
-
-
-def _widened(array: NDArray[Any]) -> NDArray[Any]:
-    return array.astype(np.complex128 if array.dtype in COMPLEXES else np.float64)

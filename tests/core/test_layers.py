@@ -189,6 +189,14 @@ def test_a_bad_argument_is_refused_when_the_layer_is_made(arguments, error, mess
         nn.Conv2d(**{"in_channels": 4, "out_channels": 6, "kernel_size": 3} | arguments)
 
 
+@pytest.mark.parametrize(("channels", "dtype"), [(5, "float32"), (4, "float16")])
+def test_a_refused_call_names_the_layer(channels, dtype):
+    network = nn.Sequential(np.abs, nn.Conv2d(4, 6, 3))
+    layer = r"Conv2d\(4, 6, \(3, 3\), layout='NCHW', dtype='float32'"
+    with pytest.raises((TypeError, ValueError), match=layer):
+        network(np.ones((1, channels, 5, 5), dtype))
+
+
 def test_other_refusals():
     with pytest.raises(ValueError, match='padding_mode must be "zeros" in a transposed layer'):
         nn.ConvTranspose2d(4, 4, 3, padding_mode="reflect")
