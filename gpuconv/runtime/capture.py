@@ -11,6 +11,17 @@ _allocator_is_graph_safe = ContextVar("allocator_is_graph_safe", default=False)
 
 
 @contextmanager
+def using_stream(stream: Any) -> Iterator[None]:
+    """On leaving `with stream`, CuPy would forget a stream that the caller chose by `use`."""
+    previous = cupy.cuda.get_current_stream()
+    stream.use()
+    try:
+        yield
+    finally:
+        previous.use()
+
+
+@contextmanager
 def relaxed_capture() -> Iterator[None]:
     """Let this thread load modules and grow CuPy's pool, which the strict capture modes forbid.
 
@@ -73,7 +84,8 @@ def recorded(call: Callable[[], object]) -> Iterator[Callable[[], None]]:
 
 def _capture(call: Callable[[], object]) -> Any:
     # On a stream of its own, because the default stream cannot be captured.
-    with cupy.cuda.Stream(non_blocking=True) as stream:
+    stream = cupy.cuda.Stream(non_blocking=True)
+    with using_stream(stream):
         stream.begin_capture()
         try:
             call()

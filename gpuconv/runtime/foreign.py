@@ -9,7 +9,7 @@ import cupy
 from cupy import cuda
 
 from gpuconv.dtypes import DType
-from gpuconv.runtime.capture import graph_safe_allocator
+from gpuconv.runtime.capture import graph_safe_allocator, using_stream
 
 
 @dataclass(frozen=True)
@@ -37,13 +37,9 @@ def as_guest(
     """
     handle = _StreamHandle(stream_address)
     with cuda.Device(device_index), graph_safe_allocator(lambda size: _pointer_to(allocate(size))):
-        # On leaving `with stream`, CuPy would forget a stream that the caller chose by `use`.
-        previous = cuda.get_current_stream()
-        (cuda.Stream.from_external(handle) if stream_address else cuda.Stream.null).use()
-        try:
+        stream = cuda.Stream.from_external(handle) if stream_address else cuda.Stream.null
+        with using_stream(stream):
             yield
-        finally:
-            previous.use()
 
 
 @dataclass(frozen=True)

@@ -17,12 +17,24 @@ def convolve_mapped(
 
     `mapped_axes` has an entry for each of the operator's `arguments`: None for one that all share.
     """
+    if count == 0:
+        raise ValueError("vmap cannot map a convolution over an axis of size 0")
     *tensors, result_shape, settings = arguments
     keywords = decode(settings)
     operation, rank = keywords["operation"], int(keywords["rank"])
     names, result_name = operand_names(operation), GRADIENTS.get(operation, "y")
     mapped = {name for name, axis in zip(names, mapped_axes, strict=False) if axis is not None}
     shares_filter = operation not in ("per_sample", "grad_weight") and not mapped & {"w", "bias"}
+    dimensions = {
+        name: tensor.ndim - (name in mapped)
+        for name, tensor in zip(names, tensors, strict=True)
+        if tensor is not None
+    }
+    image_dimensions = dimensions["grad_y" if operation == "grad_input" else "x"]
+    if dimensions.get("residual", image_dimensions) != image_dimensions:  # joining would hide it
+        raise ValueError(
+            f"residual must have {image_dimensions} dimensions, as x; got {dimensions['residual']}"
+        )
 
     def joined_axis(name: str) -> int:
         """Counted from the end."""
@@ -44,7 +56,6 @@ def convolve_mapped(
     if not shares_filter:
         keywords["groups"] *= int(count)
     result = convolve(*map(joined, names, tensors, mapped_axes), shape, encode(keywords))
-    images = names.index("grad_y" if operation == "grad_input" else "x")
-    if shares_filter and tensors[images].ndim - (names[images] in mapped) == rank + 1:
+    if shares_filter and image_dimensions == rank + 1:
         return result, 0  # each call had no batch
     return result.unflatten(at, (count, result.shape[at] // count)), result.ndim + at

@@ -7,16 +7,16 @@ from typing import Any
 import torch
 
 from gpuconv import convolutions
-from gpuconv.options import GRADIENTS, parse_shape
+from gpuconv.options import GRADIENTS, IMAGE_OPERANDS, parse_shape
 from gpuconv.ranks import NAMES, function_name
 from gpuconv.torch.gradients import Convolution
 from gpuconv.torch.settings import checked_settings
+from gpuconv.torch.shapes import is_channels_last
 
 Function = Callable[..., torch.Tensor]
 
 _EPILOGUE = ("bias", "residual")
 _TENSORS = ("x", "w", "grad_y", *_EPILOGUE)
-_IMAGES = ("x", "grad_y", "residual")
 
 
 def _on_tensors(operation: str, rank: int) -> Function:
@@ -25,7 +25,10 @@ def _on_tensors(operation: str, rank: int) -> Function:
     signature = inspect.Signature([p for p in parameters if p.name not in ("out", "allow_empty")])
 
     def function(*arguments: Any, **keywords: Any) -> torch.Tensor:
-        bound = signature.bind(*arguments, **keywords)
+        try:
+            bound = signature.bind(*arguments, **keywords)
+        except TypeError as error:
+            raise TypeError(f"{namesake.__name__}(): {error}") from None
         bound.apply_defaults()
         return _call(operation, rank, dict(bound.arguments))
 
@@ -47,11 +50,14 @@ def _call(operation: str, rank: int, arguments: dict[str, Any]) -> torch.Tensor:
         shape_name = f"{GRADIENTS[operation]}_shape"
         shape = _checked_shape(shape_name, arguments.pop(shape_name))
     options = {name: _plain(each) for name, each in arguments.items()}
+    is_last = arguments["layout"] == NAMES[rank].layouts[1]
+    # PyTorch has no channels-last filters in 1-D.
+    deciding = ["x" if "x" in tensors else "grad_y", *["w"] * (rank > 1 and "w" in tensors)]
+    options["channels_last"] = is_last or any(is_channels_last(tensors[n], rank) for n in deciding)
     settings = checked_settings({"operation": operation, "rank": rank, **options})
 
-    is_last = arguments["layout"] == NAMES[rank].layouts[1]
     if is_last:
-        for name in _IMAGES:
+        for name in IMAGE_OPERANDS:
             if tensors.get(name) is not None and tensors[name].ndim > rank:
                 tensors[name] = tensors[name].movedim(-1, -1 - rank)
         if operation == "grad_input" and len(shape) > rank:

@@ -80,9 +80,10 @@ def _times_slope(
     aten = torch.ops.aten
     if activation is None:
         return factor
-    if activation in _SLOPE_IN_RESULT:
-        top = 6 if activation == "relu6" else torch.inf
-        return aten.hardtanh_backward(factor, saved[-1], 0, top)
+    if activation == "relu":
+        return aten.threshold_backward(factor, saved[-1], 0)
+    if activation == "relu6":
+        return aten.hardtanh_backward(factor, saved[-1], 0, 6)
     sums = Convolution.apply(*saved, (), encode(linear))
     if activation == "gelu":
         return aten.gelu_backward(factor, sums)
@@ -126,7 +127,7 @@ def _of_per_sample(call: _Call, x: Tensor, w: Tensor, grad: Tensor) -> Pair:
     """The samples are the groups of one image."""
     if x.shape[0] == 0:
         return torch.zeros_like(x), torch.zeros_like(w)
-    call = call.changed(groups=call.keywords["groups"] * int(x.shape[0]))
+    call = call.changed(groups=call.keywords["groups"] * int(x.shape[0]), channels_last=False)
     grad_x, grad_w = _of_forward(call, x.flatten(0, 1), w.flatten(0, 1), grad.flatten(0, 1))
     return (
         None if grad_x is None else grad_x.reshape(x.shape),

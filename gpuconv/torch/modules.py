@@ -19,7 +19,7 @@ Model = TypeVar("Model", bound=torch.nn.Module)
 class _Forward:
     def forward(self: Any, input: torch.Tensor) -> torch.Tensor:
         convolve = getattr(functions, function_name("forward", len(self.kernel_size)))
-        geometry = self.stride, self.padding, self.dilation, self.groups
+        geometry = *_geometry_of(self), self.groups
         result: torch.Tensor = convolve(
             input, self.weight, self.bias, *geometry, padding_mode=self.padding_mode
         )
@@ -30,14 +30,24 @@ class _Transposed:
     def forward(
         self: Any, input: torch.Tensor, output_size: Sequence[int] | None = None
     ) -> torch.Tensor:
-        rank = len(self.kernel_size)
+        rank, (stride, padding, dilation) = len(self.kernel_size), _geometry_of(self)
         output_padding = self._output_padding(
-            input, output_size, self.stride, self.padding, self.kernel_size, rank, self.dilation
+            input, output_size, stride, padding, self.kernel_size, rank, dilation
         )
         convolve = getattr(functions, function_name("transpose", rank))
-        geometry = self.stride, self.padding, output_padding, self.groups, self.dilation
+        geometry = stride, padding, _per_axis(output_padding, rank), self.groups, dilation
         result: torch.Tensor = convolve(input, self.weight, self.bias, *geometry)
         return result
+
+
+def _geometry_of(module: Any) -> list[Any]:
+    options = module.stride, module.padding, module.dilation
+    return [_per_axis(option, len(module.kernel_size)) for option in options]
+
+
+def _per_axis(option: Any, rank: int) -> Any:
+    """PyTorch lets a sequence of one number stand for all axes."""
+    return option * rank if isinstance(option, list | tuple) and len(option) == 1 else option
 
 
 # fmt: off

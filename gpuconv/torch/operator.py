@@ -33,6 +33,7 @@ def convolve(
     operands = _operands(settings, first, second, bias, residual)
     out = _new_result(_remembered_layout, operands, result_shape, settings)
     keywords = decode(settings) | operands | {"out": out}
+    del keywords["channels_last"]
     if result := GRADIENTS.get(keywords["operation"]):
         keywords[result] = tuple(result_shape)
     bridge.run(keywords)

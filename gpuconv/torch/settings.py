@@ -11,7 +11,7 @@ from gpuconv.options import Options, check_choice, parse_options
 
 
 def checked_settings(keywords: dict[str, Any]) -> str:
-    """In one spelling, and with the channels first."""
+    """In one spelling, and with the channels first. `channels_last` is for the result's memory."""
     return _checked(_Spelling(repr(keywords), keywords))
 
 
@@ -20,14 +20,14 @@ def encode(keywords: dict[str, Any]) -> str:
 
 
 def decode(settings: str) -> dict[str, Any]:
-    """Keywords for `call_in`."""
+    """Keywords for `call_in`, and `channels_last`."""
     return _decode(settings).copy()
 
 
 @functools.lru_cache(REMEMBERED_CALLS)
 def options_of(settings: str) -> Options:
     keywords = decode(settings)
-    del keywords["algorithm"]
+    del keywords["algorithm"], keywords["channels_last"]
     return parse_options(**keywords)
 
 
@@ -48,6 +48,7 @@ class _Spelling:
 def _checked(spelling: _Spelling) -> str:
     keywords = spelling.keywords.copy()
     algorithm = check_choice("algorithm", keywords.pop("algorithm"), (None, *FAMILIES))
+    others = {"algorithm": algorithm, "channels_last": keywords.pop("channels_last")}
     options = parse_options(**keywords)
     del keywords["layout"]
-    return encode({name: getattr(options, name) for name in keywords} | {"algorithm": algorithm})
+    return encode({name: getattr(options, name) for name in keywords} | others)

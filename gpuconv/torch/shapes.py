@@ -14,13 +14,12 @@ from gpuconv.checks import Shape, check_like_convolution, check_like_result, che
 from gpuconv.dtypes import DType
 from gpuconv.options import Options
 from gpuconv.torch.bridge import DTYPES
-from gpuconv.torch.settings import options_of
+from gpuconv.torch.settings import decode, options_of
 
 
 class Outline(NamedTuple):
     name: str
     shape: Shape
-    strides: tuple[int, ...]
     dtype: DType
 
 
@@ -38,7 +37,7 @@ def outline_of(name: str, tensor: torch.Tensor, device: torch.device) -> Outline
         raise TypeError(
             f"the dtype of {name} must be one of {', '.join(map(str, DTYPES))}; got {tensor.dtype}"
         )
-    return Outline(name, tuple(tensor.shape), tensor.stride(), DTYPES[tensor.dtype])
+    return Outline(name, tuple(tensor.shape), DTYPES[tensor.dtype])
 
 
 def result_layout(outlines: Sequence[Outline], result_shape: Shape, settings: str) -> Layout:
@@ -54,8 +53,7 @@ def result_layout(outlines: Sequence[Outline], result_shape: Shape, settings: st
     check_like_result(operands, shape)
 
     order = list(range(len(shape)))
-    images = operands["x" if "x" in operands else "grad_y"]
-    if options.operation != "grad_weight" and _is_channels_last(images, options.rank):
+    if options.operation != "grad_weight" and decode(settings)["channels_last"]:
         order.append(order.pop(-1 - options.rank))
     return Layout(shape, tuple(order))
 
@@ -72,7 +70,15 @@ def _y_shape(x_shape: Shape, w_shape: Shape, options: Options) -> Shape:
     return (*batch, w_shape[-2 - options.rank], *(axis.output_size for axis in axes))
 
 
-def _is_channels_last(images: Outline, rank: int) -> bool:
-    (channels, *sizes), (step, *steps) = images.shape[-1 - rank :], images.strides[-1 - rank :]
+def is_channels_last(tensor: torch.Tensor, rank: int) -> bool:
+    """Where the sizes leave it open, the strides of axes of size 1 decide, as in PyTorch.
+
+    The operator cannot ask this itself: a compiler may change such strides, but not its result's.
+    """
+    if tensor.ndim <= rank:
+        return False
+    (channels, *sizes), (step, *steps) = tensor.shape[-1 - rank :], tensor.stride()[-1 - rank :]
     taken = [each for size, each in zip(sizes, steps, strict=True) if size > 1]
-    return bool(channels > 1 and taken and all(0 < step < each for each in taken))
+    if channels > 1:
+        return all(0 < step < each for each in taken or steps)
+    return bool(taken) and all(0 < step <= each for each in taken)

@@ -170,6 +170,48 @@ def test_no_tensor_is_copied_and_the_memory_format_is_kept():
     assert y.is_contiguous(memory_format=torch.channels_last)
 
 
+@pytest.mark.parametrize("last", ["", "x", "w"])
+@pytest.mark.parametrize(("channels", "size", "taps"), [(1, 6, 3), (8, 1, 3), (8, 6, 1), (8, 6, 3)])
+def test_the_memory_format_is_pytorchs(channels, size, taps, last):
+    x, w = (
+        each.to(memory_format=torch.channels_last if name == last else torch.contiguous_format)
+        for name, each in zip(
+            "xw", integers((2, channels, size, size), (4, channels, taps, taps)), strict=True
+        )
+    )
+    assert ours.conv2d(x, w, padding=2).stride() == functional.conv2d(x, w, padding=2).stride()
+
+
+@pytest.mark.parametrize("x_shape", [(2, 8, 8, 1), (2, 1, 1, 8), (2, 1, 1, 1)])
+def test_a_result_is_dense_in_the_layout_that_was_asked_for(x_shape):
+    x, w = integers(x_shape, (x_shape[-1], 4, 3, 3))
+    assert ours.conv_transpose2d(x, w, layout="NHWC").is_contiguous()
+
+
+def test_relu_has_a_slope_where_its_result_overflows():
+    x = torch.full((1, 1, 1), 300, dtype=torch.float16, requires_grad=True)
+    y = ours.conv1d(x, x.detach(), activation="relu")
+    assert y.isinf().all()
+    assert torch.autograd.grad(y.sum(), x)[0].item() == 300
+
+
+@pytest.mark.parametrize("kind", [torch.nn.Conv2d, torch.nn.ConvTranspose2d])
+def test_convert_takes_a_tuple_of_one_number_for_all_axes(kind):
+    module, (x,) = kind(3, 4, 3, stride=(2,), padding=(1,)).double(), tensors((1, 3, 7, 7))
+    expected = module(x)
+    torch.testing.assert_close(ours.convert(module)(x), expected)
+
+
+def test_refusals_name_their_cause():
+    x, w, residuals = tensors((3, 8, 8), (4, 3, 3, 3), (2, 1, 4, 6, 6))
+    with pytest.raises(TypeError, match=r"conv2d\(\): missing a required argument: 'w'"):
+        ours.conv2d(x)
+    with pytest.raises(ValueError, match="an axis of size 0"):
+        torch.vmap(lambda each: ours.conv2d(each, w))(x.expand(0, 2, 3, 8, 8))
+    with pytest.raises(ValueError, match="residual must have 3 dimensions"):
+        torch.vmap(lambda each: ours.conv2d(x, w, residual=each))(residuals)
+
+
 def test_autocast():
     x, w, bias = integers((2, 4, 6, 6), (3, 4, 3, 3), (3,))
     with torch.autocast("cpu", torch.bfloat16):
