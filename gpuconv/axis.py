@@ -88,6 +88,8 @@ def balanced(total: int, most: int) -> int:
 
 def _same_pads(axis: Axis, kind: str) -> tuple[int, int]:
     """The least padding that gives ceil(size / stride) outputs."""
+    if axis.input_size == 0:
+        return 0, 0
     last_origin = (ceil_div(axis.input_size, axis.stride) - 1) * axis.stride
     return _halves(max(0, last_origin + axis.covered - axis.input_size), kind)
 

@@ -8,15 +8,12 @@ from gpuconv.families import FAMILIES
 from gpuconv.gate import is_enabled
 from gpuconv.lowering.realign import realign
 from gpuconv.lowering.repack import copies_filter
-from gpuconv.lowering.workspace import Workspace
+from gpuconv.lowering.workspace import SCRATCH_ALLOWANCE_BYTES, Workspace
 from gpuconv.options import check_choice
 from gpuconv.plan import Plan
 from gpuconv.problem import Problem
 from gpuconv.target import MAX_GRID, Target, Winner
 from gpuconv.tensor import Tensor
-
-# Scratch may exceed the size of the operands by this much.
-SCRATCH_ALLOWANCE_BYTES = 64 * 2**20
 
 
 def choose_plan(problem: Problem, target: Target, algorithm: str | None = None) -> Plan:
@@ -125,7 +122,7 @@ def _excess(plan: Plan, problem: Problem) -> str | None:
     if plan.workspace_bytes > problem.operand_bytes + SCRATCH_ALLOWANCE_BYTES:
         return (
             f"it needs {plan.workspace_bytes} bytes of scratch, more than the operands' "
-            f"{problem.operand_bytes} and 64 MiB"
+            f"{problem.operand_bytes} and {SCRATCH_ALLOWANCE_BYTES >> 20} MiB"
         )
     if any(launch.grid[0] > MAX_GRID[0] for launch in plan.launches):
         return f"it needs more than {MAX_GRID[0]} blocks"

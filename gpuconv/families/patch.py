@@ -24,8 +24,9 @@ TAKES_CODES = True
 BATCH_LOADS = 32  # of the patch, that a thread has in flight
 LOOP_INSTRUCTIONS = 50  # of a turn, counted in the disassembly, roughly
 OTHER_REGISTERS = 96  # beside the sums, set so that ptxas reports no spill
+LONG_WARP_REGISTERS = 48  # more, for the windows and fragments of a warp with over 64 pixels
 
-# Four warps each, so that two blocks or more share an SM.
+# Up to four warps each, so that two blocks or more share an SM.
 TILES = (
     Tile(128, 128, 128, 64, 64, stages=3),
     Tile(128, 128, 64, 64, 64, stages=3),
@@ -95,6 +96,8 @@ def _describe(tile: Tile, problem: Problem, target: Target, output: Output) -> P
     )
     planes, warp_bytes = depth // vector, tile.warp_pixels * tile.depth_bytes
     registers = tile.sums + OTHER_REGISTERS + summed // 8
+    if tile.warp_pixels > 64:
+        registers += LONG_WARP_REGISTERS
     if problem.filter_folds:
         registers += copies  # an offset for each line
     if problem.quantization and not target.has_async_copies:

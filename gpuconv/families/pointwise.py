@@ -1,5 +1,6 @@
 """1x1 filters on planes of pixels, as a batched matrix product on tensor cores."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -40,8 +41,7 @@ TILES = (
 
 def refusal(problem: Problem, target: Target) -> str | None:
     if any(axis.taps != 1 for axis in problem.axes):
-        taps = "x".join(str(axis.taps) for axis in problem.axes)
-        return f"it takes 1x1 filters, not {taps}"
+        return f"it takes filters of one tap, not {math.prod(axis.taps for axis in problem.axes)}"
     if problem.x.is_channels_last:
         return "it takes planes of pixels, and x has its channels last in memory"
     return tensor_cores.refusal(problem, target)

@@ -14,7 +14,7 @@ from gpuconv.target import Target
 
 TAKES_CODES = True
 
-# Past both of these, the estimate finds an implicit GEMM's tiles full enough.
+# Past both of these, the estimate finds little to gain over an implicit GEMM.
 MOST_INPUTS = 16
 MOST_OUTPUTS = 24
 EMBEDDING_PREFIX = "stem_embedding_"

@@ -20,7 +20,7 @@ from gpuconv.lowering.gemm import Gemm
 from gpuconv.lowering.geometry import common_constants, index_for, operand_pointers, pack_geometry
 from gpuconv.lowering.output import OUTPUT_INSTRUCTIONS, Output, choose_output
 from gpuconv.lowering.product import Product
-from gpuconv.lowering.workspace import Workspace
+from gpuconv.lowering.workspace import SCRATCH_ALLOWANCE_BYTES, Workspace
 from gpuconv.plan import Launch
 from gpuconv.problem import Problem
 from gpuconv.target import SECTOR_BYTES, Target
@@ -30,7 +30,7 @@ MOST_CANDIDATES = 3  # of one list of tiles: each is a kernel more to compile, t
 PLAUSIBLE_RATIO = 1.1  # of a split's estimate to the least of all
 MOST_BLOCKS_PER_SM = 4  # that a split is tried for
 LEAST_TURNS = 2  # of a split's main loop, unless it has no ring to fill
-MOST_SCRATCH_BYTES = 32 * 2**20  # half of what the planner allows beyond the operands
+MOST_SCRATCH_BYTES = SCRATCH_ALLOWANCE_BYTES // 2
 MOST_DEPTH = 2**30  # the copies run ahead by a slice of every split, and must not overflow Index
 
 # Of the reduction.

@@ -8,6 +8,9 @@ from gpuconv.dtypes import DType
 from gpuconv.plan import ALLOCATION_ALIGNMENT_BYTES, WORKSPACE, Pointer
 from gpuconv.tensor import Tensor
 
+# Scratch may exceed the size of the operands by this much.
+SCRATCH_ALLOWANCE_BYTES = 64 * 2**20
+
 
 @dataclass
 class Workspace:

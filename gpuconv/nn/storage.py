@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuconv.dtypes import FLOAT32, DType
+from gpuconv.lowering.views.embedding import row_suits
 from gpuconv.options import Options
 from gpuconv.problem import KeptFilter
 from gpuconv.tensor import VECTOR_BYTES
@@ -56,9 +57,9 @@ def _forward(shape: tuple[int, ...], options: Options) -> tuple[tuple[int, ...],
     channels, taps = shape[1], range(2, len(shape))
     if channels > MOST_NARROW_CHANNELS:
         return (0, *taps, 1), channels
-    # A row of the window may stand for the channels. See lowering/views/embedding.py.
-    has_separate_rows = 1 < shape[-1] <= options.stride[-1] and options.groups == 1
-    row = shape[-1] if has_separate_rows else 0
+    # A row of the window may stand for the channels, or its column if it has only one.
+    axis = -2 if shape[-1] == 1 and options.rank > 1 else -1
+    row = shape[axis] if options.groups == 1 and row_suits(shape[axis], options.stride[axis]) else 0
     return ((0, *taps, 1), row * channels) if options.channels_last else ((0, 1, *taps), row)
 
 

@@ -26,6 +26,9 @@ def doubling(name, x_shape, w_shape, groups=1):
 LAYERS = [
     *select("resnet50[:4]+decoders"),
     Case("patches", "", (32, 3, 224, 224), (1024, 3, 14, 14), stride=(14, 14)),
+    Case("overlapping patches", "", (32, 3, 224, 224), (768, 3, 20, 20), stride=(10, 10)),
+    Case("frames", "", (32, 1, 1, 160000), (514, 1, 1, 441), stride=(1, 160)),
+    Case("frames in a column", "", (32, 1, 160000, 1), (514, 1, 441, 1), stride=(441, 1)),
     Case("odd", "", (32, 58, 28, 28), (58, 58, 3, 3), padding=ONE),
     Case("odd groups", "", (32, 240, 28, 28), (240, 20, 1, 1), groups=12),
     Case("stride 1", "", (8, 60, 56, 56), (116, 60, 3, 3), padding=ONE, operation="transpose"),

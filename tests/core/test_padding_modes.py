@@ -86,3 +86,15 @@ def test_an_empty_axis_takes_zeros_only(mode):
             call(padding=1, padding_mode=mode)
         assert call(padding=(0, 1), padding_mode=mode) == (1, 1, 0, 5)
         assert call(padding="same", padding_mode=mode) == (1, 1, 0, 3)
+
+
+@pytest.mark.parametrize("mode", PADDING_MODES)
+def test_same_pads_nothing_onto_an_empty_axis(mode):
+    x, w, options = (
+        np.ones((1, 1, 0)),
+        np.ones((1, 1, 3)),
+        {"padding": "same", "padding_mode": mode},
+    )
+    with gpuconv.emulate():
+        assert gpuconv.conv1d(x, w, **options).shape == (1, 1, 0)
+    assert gpuconv.reference.conv1d(x, w, **options).shape == (1, 1, 0)

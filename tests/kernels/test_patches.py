@@ -11,7 +11,7 @@ from gpuconv.planner import list_plans
 from tests.arrays import integers, lay_out
 from tests.candidates import check_plans, run_plan
 from tests.devices import Emulated
-from tests.kernels.spills import check_without_spills
+from tests.kernels.spills import assert_no_spills, check_without_spills
 
 # The family, and a filter and groups that leave ragged ends everywhere.
 KERNELS = {
@@ -100,3 +100,15 @@ def test_planes_are_read_where_they_lie():
     problem, target = describe_call((8, 64, 56, 56), (64, 64, 3, 3), "float16", padding=1)
     plans = list_plans(problem, target, "patch")
     assert {plan.workspace_bytes for plan in plans} == {problem.w.size_bytes}
+
+
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+@pytest.mark.parametrize(
+    ("arch", "dtype"), [("sm_75", "float16"), ("sm_75", "uint8"), ("sm_80", "uint8")]
+)
+def test_the_tile_of_long_warps_does_not_spill(arch, dtype, layout):
+    codes = {"operation": "integer", "x_zero_point": 7, "w_zero_point": 3}
+    options = {"padding": 1, "layout": layout, "arch": arch} | (codes if dtype == "uint8" else {})
+    x_shape = (32, 64, 56, 56) if layout == "NCHW" else (32, 56, 56, 64)
+    plans = list_plans(*describe_call(x_shape, (16, 64, 3, 3), dtype, **options), "patch")
+    assert_no_spills(next(plan for plan in plans if "256x16" in plan.candidate))

@@ -133,7 +133,7 @@ def test_the_planner_prefers_it_to_a_transposing_pass():
 @pytest.mark.parametrize(
     ("taps", "dtype", "layout", "reason"),
     [
-        ((1, 3), "float16", "NCHW", "1x1 filters, not 1x3"),
+        ((1, 3), "float16", "NCHW", "filters of one tap, not 3"),
         ((1, 1), "float16", "NHWC", "channels last"),
         ((1, 1), "float32", "NCHW", 'needs precision="fast"'),
         ((1, 1), "float64", "NCHW", "no float64"),

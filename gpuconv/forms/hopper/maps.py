@@ -172,18 +172,18 @@ def _strides_bytes(tensor: Tensor, axes: MapAxes) -> tuple[int, ...] | None:
     if tensor.alignment_bytes % VECTOR_BYTES or tensor.contiguous_run([1]) < tensor.shape[1]:
         return None
     strides_bytes = []
-    extent_bytes = ceil_div(tensor.shape[1] * tensor.dtype.itemsize, VECTOR_BYTES) * VECTOR_BYTES
+    span_bytes = ceil_div(tensor.shape[1] * tensor.dtype.itemsize, VECTOR_BYTES) * VECTOR_BYTES
     for flattened in axes:
         taken = [axis for axis in reversed(flattened) if tensor.shape[axis] > 1]
         # A single element gets the stride that a dense tensor would have.
-        stride_bytes = extent_bytes = tensor.strides_bytes[taken[0]] if taken else extent_bytes
+        stride_bytes = span_bytes = tensor.strides_bytes[taken[0]] if taken else span_bytes
         if stride_bytes % VECTOR_BYTES or not 0 < stride_bytes <= MAX_STRIDE_BYTES:
             return None
         for axis in taken:
-            if tensor.strides_bytes[axis] != extent_bytes:
+            if tensor.strides_bytes[axis] != span_bytes:
                 return None
-            extent_bytes *= tensor.shape[axis]
-        if extent_bytes // stride_bytes > MAX_SIZE:
+            span_bytes *= tensor.shape[axis]
+        if span_bytes // stride_bytes > MAX_SIZE:
             return None
         strides_bytes.append(stride_bytes)
     return tuple(strides_bytes) if strides_bytes == sorted(strides_bytes) else None

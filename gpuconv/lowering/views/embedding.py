@@ -35,13 +35,20 @@ def as_embedding(
     return _with_rows_of_pixels(replace(problem, w=w.tensor)), w.launches
 
 
+def row_suits(taps: int, stride: int) -> bool:
+    """For an input of any length. A short one also lets rows overlap more."""
+    return 1 < taps <= stride or LEAST_OVERLAPPING_TAPS <= taps <= MOST_OVERLAP * stride
+
+
 def _has_rows_for_channels(problem: Problem) -> bool:
     """Only the last axis is viewed anew, so the others may overlap or have padding."""
     last = problem.axes[-1]
     is_plain = last.dilation == 1 and last.padded_size == last.input_size
     overlaps_little = last.output_size * last.taps <= MOST_OVERLAP * last.input_size
-    suits = last.taps <= last.stride or (last.taps >= LEAST_OVERLAPPING_TAPS and overlaps_little)
-    return is_plain and suits and last.taps > 1 and problem.groups == 1 and problem.x.size > 0
+    suits = row_suits(last.taps, last.stride) or (
+        last.taps >= LEAST_OVERLAPPING_TAPS and overlaps_little
+    )
+    return is_plain and suits and problem.groups == 1 and problem.x.size > 0
 
 
 def _with_rows_of_pixels(problem: Problem) -> Problem:

@@ -14,7 +14,7 @@ from gpuconv.axis import ceil_div
 from gpuconv.dtypes import DType, sum_dtype
 from gpuconv.families import Family
 from gpuconv.lowering.candidate import Candidate
-from gpuconv.lowering.workspace import Workspace
+from gpuconv.lowering.workspace import SCRATCH_ALLOWANCE_BYTES, Workspace
 from gpuconv.operations.input_gradient import interleave, products
 from gpuconv.operations.input_gradient.direct import has_many_images
 from gpuconv.operations.input_gradient.phases import (
@@ -30,7 +30,7 @@ from gpuconv.target import Target
 from gpuconv.tensor import VECTOR_BYTES, Tensor, channels_last_order
 
 MOST_PIECES = 4  # of the batch
-SPARE_BYTES = 32 * 2**20  # half of what the planner allows beyond the operands
+SPARE_BYTES = SCRATCH_ALLOWANCE_BYTES // 2
 
 
 @dataclass(frozen=True)

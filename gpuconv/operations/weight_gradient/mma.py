@@ -4,7 +4,7 @@ An operand comes in vectors along its pixels if it can. Otherwise a 16-bit one c
 channels, after a repack if need be, and a wider one element by element.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from gpuconv.axis import ceil_div
@@ -87,12 +87,9 @@ def candidates(
 
 
 def _tiles(problem: Problem, target: Target) -> tuple[str, list[tuple[Tile, Arithmetic]]]:
-    if problem.dtype == FLOAT64:
-        tiles: Sequence[Tile] = DOUBLE_TILES
-        return "mma_double", [(tile, mma_double.arithmetic(target, tile)) for tile in tiles]
-    if problem.dtype == FLOAT32 and problem.precision == "full":
-        tiles = THREE_PRODUCT_TILES
-        return "mma_3xtf32", [(tile, mma_3xtf32.arithmetic(target, tile)) for tile in tiles]
+    if form := mma.wide_form(problem):
+        tiles = DOUBLE_TILES if problem.dtype == FLOAT64 else THREE_PRODUCT_TILES
+        return form.KERNEL, [(tile, form.arithmetic(target, tile)) for tile in tiles]
     singles = TF32_TILES if problem.dtype == FLOAT32 else TILES
     return "mma", [(tile, mma.arithmetic(problem, target, tile)) for tile in singles]
 
