@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import Any
 
 from bench.jobs import heading
-from gpuconv.nvml import Reading
+from bench.sensors import Reading
 
 NOTE_CHARACTERS = 300
 OWN_FLOAT16 = "gpuconv_float16"  # the only peer of a quantised job

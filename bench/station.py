@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from bench.peers import PEERS, Peer
 from bench.peers.pytorch import NativePeer
 from bench.results import Machine, Outcome, Status, describe
+from bench.sensors import Sensors
 from gpuconv import compiler, nvml, runtime
 from gpuconv.compiler import nvrtc
 from gpuconv.errors import SetupError
@@ -34,7 +35,7 @@ class Station:
         self.cupy: Any = runtime.import_cupy()
         self.device = runtime.device(self.cupy.cuda.get_device_id())
         self.rehearsal = self.device.target.name.startswith(STAND_IN_NAME)
-        self.sensors = nvml.Sensors("" if self.rehearsal else self.cupy.cuda.Device().pci_bus_id)
+        self.sensors = Sensors("" if self.rehearsal else self.cupy.cuda.Device().pci_bus_id)
         self._energy_seconds = energy_seconds
         # The default stream cannot be captured. Any later `with stream:` would undo `use()`.
         self._stream = self.cupy.cuda.Stream().__enter__()

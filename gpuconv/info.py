@@ -101,8 +101,6 @@ def _tuning() -> list[str]:
 
 
 def _gated() -> list[str]:
-    if not gated_families():
-        return ["no family needs validation"]
     store = validation_store.FILE
     try:
         lines, records = [str(store.location())], store.records()

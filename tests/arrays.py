@@ -5,7 +5,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from gpuconv.dtypes import FLOATS
 from gpuconv.validation import operands
-from gpuconv.validation.views import VIEWS, lay_out, poisoned
+from gpuconv.validation.views import VIEWS, poisoned
 
 __all__ = [
     "DTYPES",
@@ -19,6 +19,12 @@ __all__ = [
 ]
 
 DTYPES = list(FLOATS)
+
+
+def lay_out(values, view="dense"):
+    array = VIEWS[view](values.shape, values.dtype)
+    array[...] = values
+    return array
 
 
 def integers(shape, dtype, seed=0):

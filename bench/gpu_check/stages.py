@@ -18,9 +18,10 @@ GATED_TIMEOUT_SECONDS = 8  # so that a hang is found, and revokes its family, in
 
 # What validation cannot show: CuPy's side of a call, and how the hardware rounds. All of
 # tests/kernels would take minutes. Of the other folders, only tests called "real" use the GPU.
-GPU_TESTS = ["tests/runtime", "tests/tuning", "tests/core/test_api.py"]
+GPU_TESTS = ["tests/runtime", "tests/tuning", "tests/validation", "tests/with_extras/on_gpu"]
+GPU_TESTS += ["tests/core/test_api.py"]
 GPU_TESTS += [f"tests/kernels/test_{name}.py" for name in ("numbers", "mma_3xtf32", "mma_double")]
-GPU_TEST_NAMES = "kernels or test_api or real"
+GPU_TEST_NAMES = "(test_numbers or test_mma_ or test_api or real) and not sm_75"
 MOST_TEST_PROCESSES = 16  # each takes a CUDA context
 
 REHEARSAL_TEST = "tests/kernels/test_worked_values.py::test_sizes_addresses_and_bounds[direct]"

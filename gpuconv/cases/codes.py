@@ -90,7 +90,8 @@ QUANTIZED_HUGE = in_set(
     "q-huge",
     "huge",
     [
-        quantized(layer("dense", (2**20 + 3, 64, 8, 8), (64, 64, 3, 3), padding=1), USUAL),
+        quantized(layer("input", (2**20 + 3, 64, 8, 8), (8, 64, 3, 3), padding=1), USUAL),
+        quantized(layer("output", (2**20 + 3, 16, 8, 8), (64, 16, 2, 2), padding="same"), USUAL),
         quantized(layer("depthwise", (2**18 + 3, 64, 16, 16), (64, 1, 3, 3), padding=1), USUAL),
     ],
 )

@@ -16,6 +16,7 @@ from gpuconv.plan import Kernel
 __all__ = [
     "KERNELS_DIR",
     "Binary",
+    "available_cores",
     "compile_all",
     "compile_kernel",
     "compile_source",
@@ -40,9 +41,12 @@ def compile_kernel(kernel: Kernel) -> Binary:
 
 def compile_all(kernels: Iterable[Kernel]) -> None:
     """Compile on every core, so that `compile_kernel` finds each of them in a cache."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with ThreadPoolExecutor(cores) as threads:  # NVRTC runs without the interpreter's lock
+    with ThreadPoolExecutor(available_cores()) as threads:  # NVRTC releases the GIL
         list(threads.map(compile_kernel, dict.fromkeys(kernels)))
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def compile_source(source: str, file_name: str, arch: str, headers: Mapping[str, str]) -> Binary:

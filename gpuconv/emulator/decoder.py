@@ -2,18 +2,16 @@
 
 import re
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
-from gpuconv.dtypes import POISON_BYTE
+from gpuconv.dtypes import POISON_BYTE, DType
 from gpuconv.emulator.cohort import Cohort, Step
 from gpuconv.emulator.fault import Fault
 from gpuconv.emulator.lanes import Array
 from gpuconv.emulator.parser import Entry, Instruction, Scope
 from gpuconv.emulator.segment import assign_addresses
-
-DType: TypeAlias = np.dtype[Any]
 
 SIGNED = ("s16", "s32", "s64")
 UNSIGNED = ("u16", "u32", "u64")

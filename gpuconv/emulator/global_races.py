@@ -11,9 +11,9 @@ import numpy as np
 from gpuconv.emulator.footprint import Footprint
 from gpuconv.emulator.lanes import Array
 from gpuconv.target import SECTOR_BYTES
+from gpuconv.tensor import VECTOR_BYTES
 
 _NEVER = -1
-_VECTOR_BYTES = 16
 
 
 class Writers:
@@ -24,7 +24,7 @@ class Writers:
         # A cell is as wide as the array's layout allows, until a kernel writes part of one.
         lowest_address = array.ctypes.data + footprint.lowest_offset_bytes
         grain = (footprint.span_bytes,) if footprint.is_dense else (array.itemsize, *array.strides)
-        self._cell_bytes = math.gcd(_VECTOR_BYTES, lowest_address, *grain)
+        self._cell_bytes = math.gcd(VECTOR_BYTES, lowest_address, *grain)
         self._threads = np.full(footprint.owned_bytes // self._cell_bytes, _NEVER)
 
     def record(self, offsets: Array, width_bytes: int, threads: Array, oldest: int) -> Array:

@@ -49,7 +49,7 @@ def round_once(y: Array, dtype: DType) -> Array:
 
 
 def _check_out(operands: dict[str, Array]) -> None:
-    """An overlap would do no harm here, but a call that works here should work on a GPU."""
+    """An overlap with an input would do no harm here, but a GPU would refuse it."""
     out = operands["out"]
     for name, operand in operands.items():
         if name not in ("out", "residual") and np.shares_memory(out, operand):

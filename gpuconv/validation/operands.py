@@ -40,9 +40,7 @@ def needs_integers(operation: str) -> bool:
     return operation == "grad_weight"
 
 
-def random_operands(
-    case: Case, dtype: DTypeLike, layout: str = "NCHW", seed: int = 0
-) -> dict[str, Any]:
+def random_operands(case: Case, dtype: DTypeLike, layout: str = "NCHW") -> dict[str, Any]:
     """The call's two operands on the current GPU, by name: normals, unless it `needs_integers`.
 
     With "NHWC", images have their channels last in the shape, and `w` has them last in memory.
@@ -58,7 +56,7 @@ def random_operands(
         if name != OUTPUT
     }
     for position, array in enumerate(arrays.values()):
-        fill(array, draw([min(array.size, PERIOD)], dtype, 2 * seed + position))
+        fill(array, draw([min(array.size, PERIOD)], dtype, position))
     return arrangement.as_arguments(arrays)
 
 

@@ -1,7 +1,6 @@
 """Runs the checks: threads compile ahead, and watched child processes run the kernels."""
 
 import contextlib
-import os
 import queue
 import threading
 import time
@@ -10,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Self, TypeVar
 
-from gpuconv.compiler import compile_kernel, nvrtc
+from gpuconv.compiler import available_cores, compile_kernel, nvrtc
 from gpuconv.errors import CompileError, SetupError
 from gpuconv.gate import gated_families
 from gpuconv.plan import Kernel, Plan
@@ -36,7 +35,7 @@ class Runner:
 
     def __init__(self, request: Request, cores: int | None = None) -> None:
         self._request = request
-        self._cores = cores or _available_cores()
+        self._cores = cores or available_cores()
         self._compilers = ThreadPoolExecutor(self._cores)
         self._compiled: dict[Kernel, Future[None]] = {}
         self._threads: list[threading.Thread] = []
@@ -193,7 +192,3 @@ def _take(items: deque[Item]) -> Item | None:
 def _compile_into_cache(kernel: Kernel) -> None:
     with contextlib.suppress(CompileError):  # the worker meets it again, and reports it
         compile_kernel(kernel)
-
-
-def _available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

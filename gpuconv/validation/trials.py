@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuconv import runtime
 from gpuconv.emulator.gpu import EmulatedGpu
@@ -65,6 +66,7 @@ class HostTrial:
             arrays[next(iter(arrays))][element] = np.nan
         self._arrays = scenario.as_arguments(arrays)
         self._expected = _expect(scenario, self._arrays)
+        self._has_nan = bool(scenario.case.poison)
 
     def run(self, plan: Plan) -> Finding:
         buffers = {name: transfer.buffer_of(a) for name, a in self._arrays.items() if a.size}
@@ -80,6 +82,8 @@ class HostTrial:
             fault = None
             EmulatedGpu(plan.target).run(plan, self._arrays)
         fault = fault or self._expected.mismatch(out)
+        if self._expected.is_sampled and out.dtype.kind not in "iu" and not self._has_nan:
+            fault = fault or _never_written(out)
 
         # With the output poisoned again, any difference is a stray write.
         poison(out)
@@ -113,8 +117,8 @@ class ResidentTrial:
         for name, array in self._arrays.items():
             if not has_intact_guards(array):
                 fault = fault or f"it wrote outside {'the output' if name == OUTPUT else name}"
-        if len(results) == 1 and (count := np.count_nonzero(is_poison(*results))):
-            fault = fault or f"{count} of {out.size} outputs were never written"
+        if len(results) == 1:
+            fault = fault or _never_written(*results)
         if len(results) == 2 and (count := np.count_nonzero(results[0] != results[1])):
             fault = fault or f"{count} of {out.size} outputs were never written, or vary by the run"
         return _finding(fault, self._expected)
@@ -167,6 +171,11 @@ def _expect(scenario: Scenario, arrays: Mapping[str, Any], picks: Picks | None =
     if not scenario.case.poison and np.isnan(expected.values).any():
         raise RuntimeError("the reference gives NaN, so the operands do not hold their values")
     return expected
+
+
+def _never_written(out: NDArray[Any]) -> str | None:
+    count = np.count_nonzero(is_poison(out))
+    return f"{count} of {out.size} outputs were never written" if count else None
 
 
 def _finding(fault: str | None, expected: Expected) -> Finding:

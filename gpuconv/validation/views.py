@@ -58,12 +58,6 @@ VIEWS: dict[str, Callable[[Sequence[int], DType], NDArray[Any]]] = {
 }
 
 
-def lay_out(values: NDArray[Any], view: str = "dense") -> NDArray[Any]:
-    array = VIEWS[view](values.shape, values.dtype)
-    array[...] = values
-    return array
-
-
 def poison_bytes(dtype: DType) -> tuple[int, ...]:
     """What to fill an output with, each before a run. Any one integer may be the right result."""
     return (POISON_BYTE, 0) if dtype.kind in "iu" else (POISON_BYTE,)

@@ -1,9 +1,9 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
-REPOSITORY = Path(__file__).resolve().parents[2]
+from tests import REPOSITORY
+
 STAND_IN = ("-m", "tests.runtime.standin", "--gpus", "sm_90")
 
 

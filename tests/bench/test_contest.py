@@ -12,10 +12,10 @@ from bench.jobs import Job
 from bench.peers import PEERS
 from bench.peers.pytorch import NativePeer
 from bench.results import Status
+from bench.sensors import Reading
 from bench.station import Station
 from gpuconv.cases import Case
 from gpuconv.cases.building import layer
-from gpuconv.nvml import Reading
 from gpuconv.options import OPERATIONS, PADDING_MODES
 from gpuconv.ranks import call_in
 from gpuconv.validation.gather import download
@@ -106,9 +106,9 @@ def test_a_plan_that_writes_nothing_is_caught_and_never_timed(standin):
 
 
 @pytest.mark.thorough
-def test_an_outclassed_plan_is_listed_and_not_run(standin, monkeypatch):
-    monkeypatch.setattr(contest, "OUTCLASSED_FACTOR", 1)
-    row = hold()
+def test_an_outclassed_plan_is_listed_and_not_run(standin):
+    with mock.patch.object(contest, "OUTCLASSED_FACTOR", 1):
+        row = hold()
     slower = [each for each in row.candidates if each.estimated_us > row.candidates[0].estimated_us]
     assert {each.outcome for each in slower} == {contest.OUTCLASSED}
     assert (row.tuned.status, row.our_faults) == (Status.OK, {})

@@ -18,7 +18,8 @@ from gpuconv.errors import SetupError
 from gpuconv.families import FAMILIES
 from gpuconv.validation.report import Report
 from gpuconv.validation.runner import Runner
-from tests.bench.commands import REPOSITORY, python
+from tests import REPOSITORY
+from tests.bench.commands import python
 from tests.tuning.scene import with_direct_launch
 
 REPORT = REPOSITORY / "tests/validation/report_format_1.json"

@@ -10,7 +10,7 @@ import pytest
 
 from bench import folder, plot, scores, table
 from bench.results import Candidate, Figure, Outcome, Status
-from gpuconv.nvml import Reading
+from bench.sensors import Reading
 from tests.bench.reports import report, row, timed
 
 # Users have files like this one, whose times are made up. Never edit it.

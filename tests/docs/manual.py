@@ -1,16 +1,16 @@
 """The pages of the manual, and the code in them."""
 
 import re
-from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
-PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
+from tests import REPOSITORY
+
+PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in REPOSITORY.glob("docs/*.md"))]
 EXTRAS_PAGE = "docs/extras.md"
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
 def text_of(page):
-    return (ROOT / page).read_text(encoding="utf-8")
+    return (REPOSITORY / page).read_text(encoding="utf-8")
 
 
 def examples_of(page):
@@ -30,5 +30,5 @@ def run_examples(page, numpy_as_cupy=False):
     for code in examples:
         if numpy_as_cupy:
             code = code.replace("import cupy\n", "import numpy as cupy\n")
-        exec(compile(code, ROOT / page, "exec"), names)
+        exec(compile(code, REPOSITORY / page, "exec"), names)
     return names

@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from tests.docs.manual import FENCED, PAGES, ROOT, text_of
+from tests import REPOSITORY
+from tests.docs.manual import FENCED, PAGES, text_of
 
 
 def prose_of(page):
@@ -13,7 +14,7 @@ def prose_of(page):
 
 def links_of(page):
     """The file and the anchor of each."""
-    source = ROOT / page
+    source = REPOSITORY / page
     for target in re.findall(r"\]\(([^)]+)\)", prose_of(page)):
         if "://" not in target:
             name, _, anchor = target.partition("#")
@@ -35,4 +36,4 @@ def test_links_resolve(page):
 
 def test_the_readme_leads_to_every_page():
     reached = {file for file, _ in links_of("README.md")}
-    assert {(ROOT / page).resolve() for page in PAGES if page != "README.md"} <= reached
+    assert {(REPOSITORY / page).resolve() for page in PAGES if page != "README.md"} <= reached

@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -16,6 +15,8 @@ from gpuconv.errors import SetupError
 from gpuconv.families import FAMILIES
 from gpuconv.planner import list_plans
 from gpuconv.runtime import tuning_store
+from gpuconv.runtime.record_file import RecordFile
+from tests import REPOSITORY
 from tests.runtime.machine import integers
 from tests.tuning.scene import (
     DIRECT,
@@ -80,7 +81,7 @@ def test_a_warm_call_neither_plans_nor_reads_the_store(standin, store):
         gpuconv.conv2d(*on_gpu)
         with (
             mock.patch.object(calls, "choose_plan", side_effect=AssertionError("planned")),
-            mock.patch.object(tuning_store, "location", side_effect=AssertionError("read")),
+            mock.patch.object(RecordFile, "location", side_effect=AssertionError("read")),
         ):
             assert kernel_that_runs(standin, *on_gpu) == LARGE_TILE
 
@@ -111,8 +112,7 @@ def test_another_process_uses_the_winner(standin, store):
     )
     with untuned(standin, store, {LARGE_TILE: 2000}):
         tune(*standin.upload(x, w))
-        root = Path(__file__).parents[2]
-        ran = subprocess.check_output([sys.executable, "-c", script], cwd=root, text=True)
+        ran = subprocess.check_output([sys.executable, "-c", script], cwd=REPOSITORY, text=True)
     assert ran.split() == [LARGE_TILE]
 
 
@@ -251,3 +251,15 @@ def test_the_suite_keeps_away_from_the_users_store(monkeypatch):
     in_use = tuning_store.FILE.location()
     monkeypatch.delitem(os.environ, tuning_store.FILE.setting)
     assert in_use != tuning_store.FILE.location()
+
+
+def test_the_stream_that_the_caller_chose_stays_current(standin, store):
+    cuda = standin.cupy.cuda
+    stream = cuda.Stream(non_blocking=True)
+    stream.use()
+    try:
+        with untuned(standin, store):
+            tune(*standin.upload(*operands()), algorithm="direct")
+        assert cuda.get_current_stream().ptr == stream.ptr
+    finally:
+        cuda.Stream.null.use()

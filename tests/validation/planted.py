@@ -9,8 +9,8 @@ from pathlib import Path
 
 import gpuconv
 from gpuconv.compiler import KERNELS_DIR
+from tests import REPOSITORY
 
-REPOSITORY = Path(__file__).parents[2]
 OVER_STANDIN = ("-m", "tests.runtime.standin", "--gpus", "sm_80")
 
 # Each fault is set off by the depth of one hazard.

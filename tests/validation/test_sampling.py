@@ -12,12 +12,13 @@ from gpuconv.cases import Case, select
 from gpuconv.cases.building import layer
 from gpuconv.options import LAYOUTS, OPERATIONS
 from gpuconv.runtime import transfer
+from gpuconv.target import typical_target
 from gpuconv.validation import excerpts, sampling
 from gpuconv.validation.gather import download, gather
 from gpuconv.validation.layouts import Arrangement
 from gpuconv.validation.operands import PERIOD, has_intact_guards, random_operands
 from gpuconv.validation.sampling import expect
-from gpuconv.validation.scenario import Scenario
+from gpuconv.validation.scenario import Scenario, every_scenario
 from gpuconv.validation.trials import ResidentTrial, prepare
 from tests.arrays import VIEWS, integers, lay_out, normals
 
@@ -141,7 +142,7 @@ def test_each_operation_is_sampled_on_the_gpu_and_a_skipped_block_is_found(machi
 
 def test_large_operands_are_made_on_the_gpu_and_little_of_them_is_read(machine):
     case = Case("large", "test", (64, 4, 200, 200), (6, 4, 3, 3), stride=(2, 2))
-    x, w = random_operands(case, "float32", "NHWC", seed=1).values()
+    x, w = random_operands(case, "float32", "NHWC").values()
     with mock.patch.object(transfer, "read", wraps=transfer.read) as read:
         expected = expect(x, w, **case.options, layout="NHWC")
     assert 0 < sum(call.args[1] for call in read.call_args_list) < x.nbytes / 20
@@ -153,8 +154,18 @@ def test_large_operands_are_made_on_the_gpu_and_little_of_them_is_read(machine):
     np.testing.assert_array_equal(stored[PERIOD:], stored[:-PERIOD])
     assert has_intact_guards(x)
     assert w.strides[1] == w.itemsize
-    again, other = (
-        download(random_operands(case, "float32", "NHWC", seed)["w"]) for seed in (1, 2)
-    )
-    assert (again == download(w)).all()
-    assert (other != again).any()
+    assert (download(random_operands(case, "float32", "NHWC")["w"]) == download(w)).all()
+
+
+def test_a_sampled_view_is_searched_for_outputs_that_were_never_written():
+    case = Case("view", "test", (1, 2, 9, 9), (3, 2, 3, 3), x_view="every_second")
+    scenario = next(iter(every_scenario([case])))
+    [plan] = scenario.plans(typical_target("sm_80"), "direct")
+    with mock.patch.object(sampling, "WHOLE_TERMS", -1):
+        trial = prepare(scenario, on_gpu=False)
+    finding = trial.run(plan)
+    assert (finding.fault, finding.coverage) == (None, "sampled")
+    with mock.patch.object(sampling.Expected, "mismatch", return_value=None):
+        assert (
+            trial.run(replace(plan, launches=())).fault == "147 of 147 outputs were never written"
+        )

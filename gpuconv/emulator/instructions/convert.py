@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from gpuconv.dtypes import DType
 from gpuconv.emulator.cohort import Cohort, Step
-from gpuconv.emulator.decoder import DTYPES, INTEGERS, Decode, Decoder, DType
+from gpuconv.emulator.decoder import DTYPES, INTEGERS, Decode, Decoder
 from gpuconv.emulator.fault import Fault
 from gpuconv.emulator.lanes import Array
 from gpuconv.emulator.rounding import (

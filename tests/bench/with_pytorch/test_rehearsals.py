@@ -5,7 +5,8 @@ import subprocess
 import sys
 
 from bench.scores import CLASSES
-from tests.bench.commands import REPOSITORY, STAND_IN, python
+from tests import REPOSITORY
+from tests.bench.commands import STAND_IN, python
 
 ONE_OF_EACH_CLASS = "resnet50[:3]+mobilenetv2[1:2]+regnety[:1]+imaging[:1]+largekernel[:1]"
 ONE_OF_EACH_CLASS += "+weight-gradients[1:2]+mri[5:6]"
