@@ -96,6 +96,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   if (gather.terms) add_terms<0>(sum, x, w, at, geometry, gather);
 
   const Epilogue epilogue{geometry, bias, residual, y};
-  Sum runs[1][1] = {HAS_BIAS ? sum + epilogue.bias_of(at.channel) : sum};
+  Sum runs[1][1] = {epilogue.finish_sum(sum, at.channel)};
   epilogue.finish(runs, {epilogue.place_of(at, true)});
 }

@@ -5,8 +5,8 @@
 // channels-last kernel, whose taps lie far apart, into the filter's own order. The sums were just
 // written, so the latency of L2 limits it.
 
+#include "activation.cuh"
 #include "config.cuh"
-#include "epilogue.cuh"
 #include "geometry.cuh"
 
 // A filter here is a (group, row, column), and weight number `filter * taps + tap` is its tap.

@@ -7,10 +7,10 @@
 #pragma once
 
 #include "config.cuh"
-#include "epilogue.cuh"
 #include "multiply.cuh"
 #include "shared_memory.cuh"
 #include "slices.cuh"
+#include "vector.cuh"
 #include "warp.cuh"
 
 constexpr int SQUARE = 8, TILE_LINES = 16;  // a tile of outputs is TILE_LINES by SQUARE

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "code_words.cuh"
+#include "epilogue.cuh"
 #include "row_reader.cuh"
 
 constexpr int ALL_TAP_ROWS = TAP_SLICES * TAP_ROWS;  // `r` counts on through the slices

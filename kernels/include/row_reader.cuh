@@ -5,9 +5,9 @@
 // columns that no tap meets are dead code, and the compiler drops them.
 #pragma once
 
+#include "activation.cuh"
 #include "code_words.cuh"
 #include "config.cuh"
-#include "epilogue.cuh"
 #include "slices.cuh"
 
 static_assert(INPUT_CHANNELS == 1 || CORE_RUN == 1, "a vector goes along one axis");

@@ -4,8 +4,8 @@
 // each tap of a tile. INPUTS is 1 unless every channel is a group of its own.
 #pragma once
 
+#include "activation.cuh"
 #include "config.cuh"
-#include "epilogue.cuh"
 #include "geometry.cuh"
 #include "tap_tiles.cuh"
 

@@ -6,7 +6,6 @@
 
 #include "config.cuh"
 #include "ptx_hopper.cuh"
-#include "types.cuh"
 #include "warp.cuh"
 
 constexpr int WARPGROUP_THREADS = 4 * WARP_THREADS;

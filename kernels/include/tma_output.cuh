@@ -73,7 +73,7 @@ struct TmaOutput {
         const int half = i % 2, eighth = (first + pixel) / 8 + i / 2;
         float low = sums.at(band, half, eighth, 0), high = sums.at(band, half, eighth, 1);
         ptx::pin(low), ptx::pin(high);  // or their activations would move out of the loop
-        words[i] = result_pair<Element>(low, high);
+        if constexpr (TMA_STORES) words[i] = result_pair<Element>(low, high);
       }
       ptx::stmatrix_x4_trans(row + pixel * LINE_BYTES, words);
     }

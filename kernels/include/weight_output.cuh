@@ -1,8 +1,8 @@
 // Where a weight gradient's sums go: into the gradient, or into scratch for grad_weight_reduce.cu.
 #pragma once
 
+#include "activation.cuh"
 #include "config.cuh"
-#include "epilogue.cuh"
 #include "geometry.cuh"
 
 // `geometry.w` has the strides of the gradient, or of the first split's sums.

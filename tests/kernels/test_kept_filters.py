@@ -3,17 +3,19 @@
 import random
 from unittest import mock
 
+import numpy as np
 import pytest
 
-from bench.disassembly import resources_of
 from gpuconv.gate import as_validated
 from gpuconv.lowering.fields import Index
 from gpuconv.planner import list_plans
 from gpuconv.ranks import NAMES
+from gpuconv.target import typical_target
 from gpuconv.validation.cover import best_of_each_route
 from tests.arrays import assert_identical, integers
 from tests.candidates import arrays_of, constants_of, expected_of
 from tests.devices import device_for
+from tests.kernels.spills import assert_no_spills
 from tests.stored import stored
 
 
@@ -54,7 +56,7 @@ FAST = {"precision": "fast"}
     [
         ("mma", 1, (20, 6, 4, 4), "float16", False, STRIDE_2),
         ("wgmma", 2, (32, 64, 4, 4), "float16", True, STRIDE_2 | {"groups": 2}),
-        ("mma_3xtf32", 1, (18, 5, 4, 4), "float32", False, STRIDE_2),
+        ("mma_3xtf32", 1, (20, 5, 4, 4), "float32", False, STRIDE_2),
         ("patch", 3, (16, 3, 4, 4, 4), "bfloat16", True, STRIDE_2 | {"groups": 2}),
         thorough("wgmma", 0, (20, 12, 3, 5), "float32", True, FAST | {"dilation": 2}),
         thorough("wgmma", 1, (48, 24, 2), "bfloat16", True, {"stride": 2, "groups": 3}),
@@ -75,8 +77,18 @@ FAST = {"precision": "fast"}
 def test_a_kernel_reads_it_in_place(
     is_full, index_bits, file, folds, w_shape, dtype, channels_last, options
 ):
-    device = device_for("sm_90")
     call = layer_call(w_shape, dtype, channels_last, **options)
+    check_in_place(file, folds, call, index_bits, is_full)
+
+
+def test_a_folded_filter_is_read_element_by_element(is_full):
+    """With 64-bit indices no tile has the registers for that, so none is listed."""
+    call = layer_call((18, 5, 4, 4), "float32", False, **STRIDE_2)
+    check_in_place("mma_3xtf32", 1, call, 32, is_full)
+
+
+def check_in_place(file, folds, call, index_bits, is_full):
+    device = device_for("sm_90")
     problem, buffer = stored(**call)
     with mock.patch.object(Index, "holding", return_value=Index(index_bits)):
         plans = list_plans(problem, as_validated(device.target))
@@ -89,7 +101,7 @@ def test_a_kernel_reads_it_in_place(
     assert plans
     for plan in plans if is_full else plans[:1]:
         check(device, plan, call, buffer)
-        assert resources_of(plan.main_launch.kernel).spill_bytes == 0, plan.candidate
+        assert_no_spills(plan)
 
 
 def drawn_call(seed):
@@ -121,3 +133,18 @@ def test_random_transposed_layers(is_full, seed):
     for plan in tuned if is_full else tuned[:1]:
         check(device, plan, call, buffer)
     assert tuned
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("w_shape", "dtype", "arch"),
+    [((96, 1, 7, 7), "float16", "sm_80"), ((96, 4, 5, 5), "float32", "sm_90")],
+)
+def test_streaming_has_registers_for_the_addresses_of_strided_weights(w_shape, dtype, arch):
+    x, w = np.empty((8, 56, 56, 96), dtype), np.zeros(w_shape, dtype)
+    problem, _ = stored(x, w, operation="transpose", layout="NHWC", padding=1, groups=96)
+    plans = list_plans(problem, typical_target(arch))
+    streaming = [plan for plan in plans if plan.main_launch.kernel.source == "streaming.cu"]
+    assert streaming
+    for plan in streaming:
+        assert_no_spills(plan)

@@ -6,6 +6,7 @@ import pytest
 
 from gpuconv import reference
 from gpuconv.accuracy import exact_and_bound
+from gpuconv.compiler import compile_kernel
 from gpuconv.dtypes import FLOATS, sum_dtype
 from gpuconv.validation.cover import cover
 from tests.arrays import assert_identical, integers, lay_out, normals
@@ -168,16 +169,24 @@ def test_a_non_finite_input_reaches_exactly_its_windows(path, value):
 
 @pytest.mark.parametrize("activation", ["relu", "relu6", "silu", "gelu"])
 @pytest.mark.parametrize(
-    ("dtype", "arch"), [("float32", None), ("bfloat16", "sm_75"), ("float64", None)]
+    ("dtype", "arch", "family"),
+    [
+        ("float32", None, "direct"),
+        ("bfloat16", "sm_75", "direct"),
+        ("float64", None, "direct"),
+        ("bfloat16", "sm_90", "simt"),  # which rounds its results in pairs
+    ],
 )
-def test_activations_over_their_whole_range(dtype, arch, activation):
+def test_activations_over_their_whole_range(dtype, arch, family, activation):
     device = device_for(arch)
-    sizes = [0, 1e-30, 1e-3, 0.5, 1, 3, 5.9, 6, 7, 20, 87.5, 90, 1000, 1e30]
+    sizes = [0, 1e-30, 1e-3, 0.5, 1, 3, 5.9, 6, 7, 20, 50, 87.5, 90, 1000, 1e30]
     x = lay_out(
         np.array([np.nan, np.inf, *sizes, *(-s for s in sizes)], dtype).reshape(1, 1, 1, -1)
     )
     arguments = {"x": x, "w": lay_out(np.ones((1, 1, 1, 1), dtype)), "activation": activation}
-    y = run_plan(device, *plans_for(device, "direct", **arguments), **arguments)
+    plan = plans_for(device, family, **arguments)[0]
+    assert ("x2.f32" in compile_kernel(plan.main_launch.kernel).ptx) == (family == "simt")
+    y = run_plan(device, plan, **arguments)
     assert_identical(y[..., :2], reference.conv2d(**arguments)[..., :2])
     assert np.isnan(y[0, 0, 0, 0])
     assert excess(y[..., 2:], {**arguments, "x": x[..., 2:]}) <= 1

@@ -125,4 +125,9 @@ def _registers(strip: Strip, index: Index, ahead: int) -> int:
         epilogue += strip.channels + strip.outputs
     copies = 2 * max(0, strip.open_rows - TALL_ROWS) * sum_words
     batches = 2 * ahead * strip.rows_per_turn * strip.row_registers
-    return addressing * index.bits // 32 + strip.sum_registers + copies + batches + epilogue
+    walking = addressing * index.bits // 32 + copies + batches + epilogue
+    if strip.dense_filter or problem.quantization:
+        return strip.sum_registers + walking
+    # While the weights load, each takes an address as well.
+    loading = BASE_REGISTERS * index.bits // 32 + problem.depth * strip.channels
+    return strip.sum_registers + max(walking, loading)

@@ -33,7 +33,9 @@ def candidates(
     destination = Destination.in_order(problem, splits, target, workspace)
     index = index_for(problem)
     geometry = pack_geometry(destination.problem, index)
-    constants = common_constants(problem, index, geometry) | {"THREADS": THREADS}
+    shares = index.pack([*index.divisor(weights), splits, destination.split_stride])
+    constants = common_constants(problem, index, geometry)
+    constants |= {"THREADS": THREADS, "SHARES_BYTES": len(shares)}
     name = f"direct_grad_weight_{problem.dtype}"
     blocks, terms = ceil_div(weights * splits, THREADS), ceil_div(problem.pixels, splits)
     launch = Launch(
@@ -46,7 +48,7 @@ def candidates(
             problem.y.pointer,
             destination.problem.w.pointer,
             geometry,
-            index.pack([*index.divisor(weights), splits, destination.split_stride]),
+            shares,
         ),
         estimated_us=estimate_us(_work(problem, target, blocks, terms), target),
         capacity=Capacity(
