@@ -12,10 +12,11 @@ from gpuconv.dtypes import parse_dtype, real_dtype
 ALL = "all"
 COPY_RATE = "copy_gb_per_s"
 
+CLASSES = ("dense", "pointwise", "stem", "grouped", "depthwise", "depthwise_large", "image")
+
 HOST_GOAL_US = 10.0
 INT8_GOAL = 1.6  # over our own float16
 _CLASS_GOALS = {"depthwise": 1.3, "depthwise_large": 5.0, "grouped": 3.0, "stem": 2.0, "image": 5.0}
-CLASSES = ("dense", "pointwise", *_CLASS_GOALS)
 _FLOAT64_GOAL = 2.0
 _GEMM_FLOAT32_GOAL = 1.5
 _GEMM_16_BIT_GOALS = {"NHWC": 1.1, "NCHW": 1.4}

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from bench.scorecard.layers import Setting
+from bench.scores import CLASSES
 from gpuconv.axis import ceil_div
 from gpuconv.cases import Case, select
 from gpuconv.options import LAYOUTS
 from gpuconv.plan import Plan
 
-CLASSES = ("dense", "pointwise", "stem", "grouped", "depthwise", "depthwise_large", "image")
 LARGE_FILTER_CLASSES = ("depthwise_large", "image")
 VALIDATED_CLASSES = ("dense", "pointwise")  # where a gated family may win
 
