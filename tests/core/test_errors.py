@@ -199,3 +199,22 @@ def test_bad_arguments_of_plan_conv2d(error, change, message):
     arguments = {"x_shape": (1, 4, 6, 6), "w_shape": (6, 4, 3, 3), "dtype": "float32"}
     with pytest.raises(error, match=message):
         gpuconv.plan_conv2d(**arguments | change)
+
+
+@pytest.mark.parametrize(
+    ("call", "advice"),
+    [
+        (lambda x, w: gpuconv.conv2d(x), r"conv2d\(\): missing a required argument: 'w'"),
+        (lambda x, w: gpuconv.conv1d(x, w, strides=2), r"conv1d\(\): .* argument 'strides'"),
+        (lambda x, w: gpuconv.conv2d(x, w, 2), "The third argument is the bias"),
+        (lambda x, w: gpuconv.conv2d(np.moveaxis(x, 1, 3), w), 'would fit with layout="NHWC"'),
+        (
+            lambda x, w: gpuconv.conv2d(np.moveaxis(x, 1, 3), np.moveaxis(w, 1, 3), layout="NHWC"),
+            "The filter has its channels first in either layout",
+        ),
+        (lambda x, w: gpuconv.conv2d_grad_input(x, w, x), r"got an array of shape \(2, 4, 6, 6\)"),
+    ],
+)
+def test_a_common_slip_gets_advice(call, advice):
+    with gpuconv.emulate(), pytest.raises((TypeError, ValueError), match=advice):
+        call(ones(2, 4, 6, 6), ones(6, 4, 3, 3))
