@@ -24,7 +24,9 @@ GPU_TESTS += [f"tests/kernels/test_{name}.py" for name in ("numbers", "mma_3xtf3
 GPU_TEST_NAMES = "(test_numbers or test_mma_ or test_api or real) and not sm_75"
 MOST_TEST_PROCESSES = 16  # each takes a CUDA context
 
-REHEARSAL_TEST = "tests/kernels/test_worked_values.py::test_sizes_addresses_and_bounds[direct]"
+REHEARSAL_TEST = (
+    "tests/kernels/test_numbers.py::test_real_values_meet_the_bound[direct:direct-float16]"
+)
 REHEARSAL_CHECK = ["--dtype", "float16", "--layout", "NHWC", "--values", "integers", "--best"]
 WITHOUT_QUALIFYING = "--shrink"  # all that this does to the default run
 
