@@ -198,5 +198,7 @@ def test_a_rehearsal_without_pytorch_loses_the_speedup_and_nothing_else(tmp_path
     assert lost == ["matmul_float64_tflop_per_s"]
     (row,) = saved["rows"]
     assert row["peers"]["ndimage"]["median_us"]
-    assert len(row["candidates"]) > 1
-    assert all(each["estimated_us"] and each["outcome"]["median_us"] for each in row["candidates"])
+    by_estimate = sorted(row["candidates"], key=lambda each: each["estimated_us"])
+    outcomes, timed = [each["outcome"] for each in by_estimate], stages.BENCHMARK_CANDIDATES
+    assert all(outcome["median_us"] for outcome in outcomes[:timed])
+    assert {outcome["status"] for outcome in outcomes[timed:]} == {"not run"}
