@@ -35,6 +35,7 @@ MASK_BITS = 31  # a window's mask has a bit for each tap of each axis, and its t
 # A thread's registers, set so that ptxas reports no spill in any candidate.
 BASE_REGISTERS = 31
 COORDINATE_REGISTERS = 4  # more where windows are coordinates, not masks
+WIDE_FOLD_REGISTERS = 16  # more where 64-bit coordinates are folded into the image
 RESIDUAL_REGISTERS = 80  # a batch of loads in the epilogue, with their addresses
 SAMPLE_REGISTERS = 6  # more where the pointers have moved, and so are no longer constants
 SPARE_REGISTERS = 10  # before the compiler is held to an occupancy
@@ -189,6 +190,8 @@ class Product:
         if self._index.bits == 64:
             # Each piece has an address of its own, and one of the filter a 64-bit offset besides.
             in_loop += 2 * gemm.pieces + 2 * (gemm.pieces - gemm.input_pieces)
+            if self._folds:
+                in_loop += WIDE_FOLD_REGISTERS
         if not gemm.async_copies:
             piece_words = max(2, gemm.piece * self.problem.dtype.itemsize // WORD_BYTES)
             in_loop += gemm.pieces * (piece_words + 2 * (index_words - 1))

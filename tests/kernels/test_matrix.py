@@ -15,8 +15,8 @@ from gpuconv.validation.scenario import REAL_DTYPES, Scenario
 from gpuconv.validation.trials import HostTrial
 from tests.candidates import best_of
 from tests.devices import device_for
-from tests.kernels.matrix import default_matrix, every_tile_once, full_matrix
-from tests.kernels.spills import check_without_spills
+from tests.kernels.matrix import Setting, default_matrix, every_tile_once, full_matrix
+from tests.kernels.spills import assert_no_spills, check_without_spills
 from tests.routes import survey
 
 QUICK_FLOPS = 3e7
@@ -40,6 +40,18 @@ def pytest_generate_tests(metafunc):
 def test_is_exact_and_does_not_spill(check):
     [plan] = [plan for plan in check.setting.plans() if plan.candidate == check.candidate]
     check_without_spills(device_for(check.setting.arch), [plan], **check.setting.arguments())
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("padding_mode", ["reflect", "replicate"])
+def test_folding_64_bit_coordinates_leaves_only_tiles_that_do_not_spill(padding_mode):
+    """Three TF32 products have the fewest registers to spare."""
+    setting = Setting("groups-of-8", "NCHW", "float32", "sm_90", "half vectors")
+    plans = setting._replace(padding_mode=padding_mode, index_bits=64).plans()
+    plans = [plan for plan in plans if plan.candidate.startswith("mma_3xtf32")]
+    assert plans
+    for plan in plans:
+        assert_no_spills(plan)
 
 
 @pytest.mark.thorough
