@@ -51,9 +51,10 @@ def _call(operation: str, rank: int, arguments: dict[str, Any]) -> torch.Tensor:
         shape = _checked_shape(shape_name, arguments.pop(shape_name))
     options = {name: _plain(each) for name, each in arguments.items()}
     is_last = arguments["layout"] == NAMES[rank].layouts[1]
-    # PyTorch has no channels-last filters in 1-D.
-    deciding = ["x" if "x" in tensors else "grad_y", *["w"] * (rank > 1 and "w" in tensors)]
-    options["channels_last"] = is_last or any(is_channels_last(tensors[n], rank) for n in deciding)
+    deciding = [tensors["x" if "x" in tensors else "grad_y"]]
+    if rank > 1 and "w" in tensors:  # PyTorch has no channels-last filters in 1-D
+        deciding.append(tensors["w"])
+    options["channels_last"] = is_last or any(is_channels_last(each, rank) for each in deciding)
     settings = checked_settings({"operation": operation, "rank": rank, **options})
 
     if is_last:

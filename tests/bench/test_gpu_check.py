@@ -198,6 +198,7 @@ def test_a_rehearsal_without_pytorch_loses_the_speedup_and_nothing_else(tmp_path
     assert lost == ["matmul_float64_tflop_per_s"]
     (row,) = saved["rows"]
     assert row["peers"]["ndimage"]["median_us"]
+    assert all(each["estimated_us"] for each in row["candidates"])
     by_estimate = sorted(row["candidates"], key=lambda each: each["estimated_us"])
     outcomes, timed = [each["outcome"] for each in by_estimate], stages.BENCHMARK_CANDIDATES
     assert all(outcome["median_us"] for outcome in outcomes[:timed])
