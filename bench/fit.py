@@ -1,6 +1,7 @@
 """Fit the cost model's coefficients to benchmark results: python -m bench.fit FILE..."""
 
 import argparse
+import gzip
 import json
 import math
 import statistics
@@ -54,7 +55,8 @@ class Job:
 
 def read_jobs(path: Path) -> list[Job]:
     try:
-        report = json.loads(path.read_bytes())
+        content = path.read_bytes()
+        report = json.loads(gzip.decompress(content) if path.suffix == ".gz" else content)
         if report["rehearsal"]:
             raise ValueError("it is of a rehearsal, whose times mean nothing")
         card = {it: report["machine"][it] for it in ("sm_count", "clock_mhz", "dram_gb_per_s")}
@@ -120,7 +122,9 @@ def write(arch: str, per: Coefficients, paths: Iterable[Path]) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser("python -m bench.fit", description=__doc__)
-    parser.add_argument("files", nargs="+", type=Path, help="benchmark.json of one architecture")
+    parser.add_argument(
+        "files", nargs="+", type=Path, help="benchmarks and surveys of one GPU kind"
+    )
     parser.add_argument("--write", action="store_true", help="ship a fit to all the layers")
     options = parser.parse_args(arguments)
     try:

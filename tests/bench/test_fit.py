@@ -13,7 +13,7 @@ from bench import fit
 from gpuconv.cases import select
 from gpuconv.core.target import typical_target
 from gpuconv.harness.benchmark import folder
-from gpuconv.harness.benchmark.contest import _candidate_of
+from gpuconv.harness.benchmark.contest import candidate_of
 from gpuconv.harness.benchmark.results import Figure
 from gpuconv.harness.validation.scenario import Scenario
 from gpuconv.planner.cost import COEFFICIENTS_FILE, coefficients_of, estimate_us
@@ -44,7 +44,7 @@ def made_up_rows(cases=LAYERS, noise=0.03):
         for plan in sorted(plans, key=lambda plan: plan.estimated_us)[:24:2]:
             true_us = OVERHEAD_US + sum(estimate_us(it.work, H100, TRUTH) for it in plan.launches)
             outcome = timed(true_us * random.lognormal(0, noise))
-            candidates.append(replace(_candidate_of(plan), outcome=outcome))
+            candidates.append(replace(candidate_of(plan), outcome=outcome))
         rows.append(row(case=case.name, candidates=candidates))
     return rows
 

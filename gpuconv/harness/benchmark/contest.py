@@ -142,7 +142,7 @@ class _Contest:
         best = best[: self.station.most_candidates]
         self.plans = {plan.candidate: plan for plan in best if plan.estimated_us <= limit_us}
         self.row.default_plan = default.candidate
-        self.row.candidates = list(map(_candidate_of, plans.values()))
+        self.row.candidates = list(map(candidate_of, plans.values()))
         compile_all(launch.kernel for plan in self.plans.values() for launch in plan.launches)
         return Outcome()
 
@@ -195,7 +195,7 @@ def _set_up(job: Job, operands: Mapping[str, Any]) -> tuple[Problem, Testbed]:
     return problem, Testbed({**operands, OUTPUT: out}, expected)
 
 
-def _candidate_of(plan: Plan) -> Candidate:
+def candidate_of(plan: Plan) -> Candidate:
     launches = [
         {
             "name": launch.name,
