@@ -176,8 +176,8 @@ class Plan:
 
     @property
     def main_launch(self) -> Launch:
-        """The one that multiplies. A plan for an empty result has none."""
-        return next(launch for launch in self.launches if launch.capacity)
+        """The one that multiplies, or else the first. A plan for an empty result has none."""
+        return max(self.launches, key=lambda launch: launch.capacity is not None)
 
     def __repr__(self) -> str:
         lines = [

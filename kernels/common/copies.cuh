@@ -27,11 +27,14 @@ __device__ inline void complete_copies() {
 // Piece i goes to `destination_bytes + i * Tile::PIECE_STEP_BYTES`, or zeros do unless `wanted`.
 template <class Tile, bool ASYNC = ASYNC_COPIES>
 struct Copies {
+  static constexpr auto CACHE =
+      requires { Tile::IS_SCATTERED; } ? ptx::Cache::all_levels : ptx::Cache::global;
+
   int destination_bytes;
 
   __device__ void start(int i, const Element* source, bool wanted) {
     const auto destination = shared_address(destination_bytes + i * Tile::PIECE_STEP_BYTES);
-    ptx::cp_async<Tile::PIECE * sizeof(Element)>(destination, source, wanted);
+    ptx::cp_async<Tile::PIECE * sizeof(Element), CACHE>(destination, source, wanted);
   }
 
   // All pieces, with `padding` in place of zeros. The stores stay together, since ptxas puts three

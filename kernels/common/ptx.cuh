@@ -8,33 +8,38 @@ namespace ptx {
 // A byte address in the block's shared memory.
 using SharedAddress = unsigned;
 
+// Whether a vector passes through L1, as smaller pieces always do. One that does not is fetched
+// apart from any neighbour that lands in another line of shared memory, even if they share a
+// sector. So scattered vectors take `all_levels`, or their traffic from L2 would double.
+enum class Cache { all_levels, global };
+
+// clang-format off
+#define CP_ASYNC_ASM(COPY)                                                                    \
+  asm volatile("{ .reg .pred skip; setp.eq.u32 skip, %2, 0;\n" COPY "; }" ::"r"(destination), \
+               "l"(source), "r"(unsigned(wanted)), "n"(BYTES) : "memory")
+
+#define CP_ASYNC(PREDICATE, SIZE)                                                             \
+  if constexpr (BYTES < 16) {                                                                 \
+    CP_ASYNC_ASM(PREDICATE "cp.async.ca.shared.global [%0], [%1], " SIZE);                    \
+  } else if constexpr (CACHE == Cache::all_levels) {                                          \
+    CP_ASYNC_ASM(PREDICATE "cp.async.ca.shared.global.L2::128B [%0], [%1], " SIZE);           \
+  } else {                                                                                    \
+    CP_ASYNC_ASM(PREDICATE "cp.async.cg.shared.global.L2::128B [%0], [%1], " SIZE);           \
+  }
+// clang-format on
+
 // Starts a copy from global to shared memory. Unless `wanted`, it writes zeros and reads nothing.
-template <int BYTES>
+template <int BYTES, Cache CACHE = Cache::global>
 __device__ void cp_async(SharedAddress destination, const void* source, bool wanted) {
   static_assert(BYTES == 4 || BYTES == 8 || BYTES == 16);
-  if constexpr (BYTES == 16) {
-    // Whole vectors pass L1 by. Smaller pieces need it, since their neighbours share the sector.
-    asm volatile(
-        "{ .reg .pred skip; setp.eq.u32 skip, %2, 0;\n"
-        "cp.async.cg.shared.global.L2::128B [%0], [%1], 16, skip; }" ::"r"(destination),
-        "l"(source), "r"(unsigned(wanted))
-        : "memory");
-  } else {
-    asm volatile(
-        "{ .reg .pred skip; setp.eq.u32 skip, %2, 0;\n"
-        "cp.async.ca.shared.global [%0], [%1], %3, skip; }" ::"r"(destination),
-        "l"(source), "r"(unsigned(wanted)), "n"(BYTES)
-        : "memory");
-  }
+  CP_ASYNC("", "%3, skip");
 }
 
 // A whole vector. Unless `wanted`, this writes nothing.
-__device__ inline void cp_async_if(bool wanted, SharedAddress destination, const void* source) {
-  asm volatile(
-      "{ .reg .pred wanted; setp.ne.u32 wanted, %2, 0;\n"
-      "@wanted cp.async.cg.shared.global.L2::128B [%0], [%1], 16; }" ::"r"(destination),
-      "l"(source), "r"(unsigned(wanted))
-      : "memory");
+template <Cache CACHE = Cache::global>
+__device__ void cp_async_if(bool wanted, SharedAddress destination, const void* source) {
+  constexpr int BYTES = 16;
+  CP_ASYNC("@!skip ", "%3");
 }
 
 __device__ inline void st_shared_if(bool wanted, SharedAddress destination, uint4 words) {

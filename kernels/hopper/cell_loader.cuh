@@ -7,6 +7,7 @@
 
 #include "cell_grid.cuh"
 #include "patch_ring.cuh"
+#include "ptx_cluster.cuh"
 
 // A group's last block of channels may be short. Zeros then fill its last step.
 constexpr int TAIL_STEPS = (TAIL_CHANNELS + 2 * PLANE_CHANNELS - 1) / (2 * PLANE_CHANNELS);
@@ -64,9 +65,9 @@ struct CellLoader {
       const int owner = i + lane() / PLANES;
       const Index offset = __shfl_sync(WHOLE_WARP, own.is_read ? own.offset : NOT_READ, owner);
       if (first + owner < cells) {
-        ptx::cp_async<VECTOR_BYTES>(patch.at(plane, first + owner),
-                                    x + plane * PLANE_CHANNELS + (offset & ~NOT_READ),
-                                    offset != NOT_READ && plane * PLANE_CHANNELS < channels);
+        ptx::cp_async<VECTOR_BYTES, ptx::Cache::all_levels>(
+            patch.at(plane, first + owner), x + plane * PLANE_CHANNELS + (offset & ~NOT_READ),
+            offset != NOT_READ && plane * PLANE_CHANNELS < channels);
       }
     }
   }

@@ -26,7 +26,7 @@ __device__ inline void barrier_cluster_arrive() {
   asm volatile("barrier.cluster.arrive;" ::: "memory");
 }
 
-// Whoever waits next sees only the mbarriers from before a fence_mbarrier_init.
+// This one orders none of them.
 __device__ inline void barrier_cluster_arrive_relaxed() {
   asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
 }
@@ -34,14 +34,6 @@ __device__ inline void barrier_cluster_arrive_relaxed() {
 // Until every thread of the cluster has arrived.
 __device__ inline void barrier_cluster_wait() {
   asm volatile("barrier.cluster.wait;" ::: "memory");
-}
-
-__device__ inline void fence_mbarrier_init() {
-  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
-}
-
-__device__ inline void mbarrier_arrive_cluster(ClusterAddress barrier) {
-  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
 __device__ inline void ld_shared_cluster(float (&run)[1], ClusterAddress source) {

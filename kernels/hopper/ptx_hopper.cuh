@@ -76,57 +76,43 @@ __device__ inline void prefetch_tensormap(const TensorMap& map) {
 }
 
 // The loads count their bytes on `barrier`. Coordinates run from the fastest axis to the slowest.
-// With BLOCKS over 1 a load is multicast: the cluster's first so many blocks each get the bytes at
-// `destination`, and their count on `barrier`, in their own shared memory.
 // clang-format off
-#define TMA_LOAD_ASM(FORM, OPERANDS, ...)                                                    \
-  asm volatile("cp.async.bulk.tensor." FORM " " OPERANDS ";" ::"h"(short((1 << BLOCKS) - 1)), \
-               "r"(destination), "l"(&map), "r"(barrier), __VA_ARGS__ : "memory")
-
-#define TMA_LOAD(AXES_AND_MODE, COORDINATES, OFFSETS, ...)                                   \
-  if constexpr (BLOCKS == 1) {                                                               \
-    TMA_LOAD_ASM(AXES_AND_MODE ".mbarrier::complete_tx::bytes",                              \
-                 "[%1], [%2, " COORDINATES "], [%3]" OFFSETS, __VA_ARGS__);                  \
-  } else {                                                                                   \
-    TMA_LOAD_ASM(AXES_AND_MODE ".mbarrier::complete_tx::bytes.multicast::cluster",           \
-                 "[%1], [%2, " COORDINATES "], [%3]" OFFSETS ", %0", __VA_ARGS__);           \
-  }
+#define TMA_LOAD(AXES, MODE, COORDINATES, OFFSETS, ...)                                           \
+  asm volatile("cp.async.bulk.tensor." AXES ".shared::cluster.global" MODE                        \
+               ".mbarrier::complete_tx::bytes [%0], [%1, " COORDINATES "], [%2]" OFFSETS ";"      \
+               ::"r"(destination), "l"(&map), "r"(barrier), __VA_ARGS__ : "memory")
 // clang-format on
 
-template <int BLOCKS = 1>
-__device__ void tma_load(SharedAddress destination, const TensorMap& map, int x, int y,
-                         SharedAddress barrier) {
-  TMA_LOAD("2d.shared::cluster.global", "{%4, %5}", "", "r"(x), "r"(y));
+__device__ inline void tma_load(SharedAddress destination, const TensorMap& map, int x, int y,
+                                SharedAddress barrier) {
+  TMA_LOAD("2d", "", "{%3, %4}", "", "r"(x), "r"(y));
 }
 
-template <int BLOCKS = 1>
-__device__ void tma_load(SharedAddress destination, const TensorMap& map, int x, int y, int z,
-                         SharedAddress barrier) {
-  TMA_LOAD("3d.shared::cluster.global", "{%4, %5, %6}", "", "r"(x), "r"(y), "r"(z));
+__device__ inline void tma_load(SharedAddress destination, const TensorMap& map, int x, int y,
+                                int z, SharedAddress barrier) {
+  TMA_LOAD("3d", "", "{%3, %4, %5}", "", "r"(x), "r"(y), "r"(z));
 }
 
-template <int BLOCKS = 1>
-__device__ void tma_load(SharedAddress destination, const TensorMap& map, int x, int y, int z,
-                         int w, SharedAddress barrier) {
-  TMA_LOAD("4d.shared::cluster.global", "{%4, %5, %6, %7}", "", "r"(x), "r"(y), "r"(z), "r"(w));
+__device__ inline void tma_load(SharedAddress destination, const TensorMap& map, int x, int y,
+                                int z, int w, SharedAddress barrier) {
+  TMA_LOAD("4d", "", "{%3, %4, %5, %6}", "", "r"(x), "r"(y), "r"(z), "r"(w));
 }
 
 // One tap of consecutive windows. The first has `origin`, and the tap lies `reach` from there;
 // these two come as in Position, with the slowest axis first.
-template <int BLOCKS = 1, class T>
+template <class T>
 __device__ void tma_load_im2col(SharedAddress destination, const TensorMap& map, int c, int n,
                                 const T (&origin)[2], const T (&reach)[2], SharedAddress barrier) {
-  TMA_LOAD("4d.shared::cluster.global.im2col", "{%4, %5, %6, %7}", ", {%8, %9}", "r"(c),
-           "r"(int(origin[1])), "r"(int(origin[0])), "r"(n), "h"(short(reach[1])),
-           "h"(short(reach[0])));
+  TMA_LOAD("4d", ".im2col", "{%3, %4, %5, %6}", ", {%7, %8}", "r"(c), "r"(int(origin[1])),
+           "r"(int(origin[0])), "r"(n), "h"(short(reach[1])), "h"(short(reach[0])));
 }
 
-template <int BLOCKS = 1, class T>
+template <class T>
 __device__ void tma_load_im2col(SharedAddress destination, const TensorMap& map, int c, int n,
                                 const T (&origin)[3], const T (&reach)[3], SharedAddress barrier) {
-  TMA_LOAD("5d.shared::cluster.global.im2col", "{%4, %5, %6, %7, %8}", ", {%9, %10, %11}", "r"(c),
-           "r"(int(origin[2])), "r"(int(origin[1])), "r"(int(origin[0])), "r"(n),
-           "h"(short(reach[2])), "h"(short(reach[1])), "h"(short(reach[0])));
+  TMA_LOAD("5d", ".im2col", "{%3, %4, %5, %6, %7}", ", {%8, %9, %10}", "r"(c), "r"(int(origin[2])),
+           "r"(int(origin[1])), "r"(int(origin[0])), "r"(n), "h"(short(reach[2])),
+           "h"(short(reach[1])), "h"(short(reach[0])));
 }
 
 // What lies outside the tensor is not written.
@@ -134,6 +120,15 @@ __device__ inline void tma_store(const TensorMap& map, int x, int y, int z, Shar
   asm volatile(
       "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];" ::"l"(&map),
       "r"(x), "r"(y), "r"(z), "r"(source)
+      : "memory");
+}
+
+__device__ inline void tma_store(const TensorMap& map, int x, int y, int z, int w,
+                                 SharedAddress source) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];" ::"l"(
+          &map),
+      "r"(x), "r"(y), "r"(z), "r"(w), "r"(source)
       : "memory");
 }
 

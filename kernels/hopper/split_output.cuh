@@ -34,10 +34,7 @@ struct SplitOutput {
   }
 
   // A block's shared memory ends with it, and the others may still be reading.
-  __device__ void finish() const {
-    ptx::barrier_cluster_arrive();
-    ptx::barrier_cluster_wait();
-  }
+  __device__ void finish() const { ptx::barrier_cluster_wait(); }
 
  private:
   static constexpr int ROWS = PIXEL_COLUMNS ? TILE_CHANNELS : TILE_PIXELS;
@@ -83,6 +80,7 @@ struct SplitOutput {
     __device__ void store(const Tile& block) const {
       float sums[RUNS][RUN];
       add_up(sums);
+      ptx::barrier_cluster_arrive();  // for `finish`. After the stores it would wait for them
 #pragma unroll
       for (int first = 0; first < RUNS; first += BATCH) {
         Place places[BATCH];

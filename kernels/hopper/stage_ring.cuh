@@ -6,7 +6,6 @@
 #pragma once
 
 #include "config.cuh"
-#include "ptx_cluster.cuh"
 #include "ptx_hopper.cuh"
 #include "ring_place.cuh"
 #include "warp.cuh"
@@ -39,21 +38,16 @@ constexpr int FIRST_ORDER_BARRIER = 1;
 constexpr int FIRST_STAGING_BARRIER = FIRST_ORDER_BARRIER + CONSUMERS;
 
 // A place in the ring. The producer and each consumer keep their own.
-//
-// Where the BLOCKS of a cluster multicast into each other's rings, those move in step: a stage is
-// empty once the consumers of all the blocks have read theirs.
 struct Stage : RingPlace<STAGES> {
-  // By one thread, before a barrier of the whole block or cluster.
-  template <int BLOCKS = 1>
+  // By one thread, before a barrier of the whole block.
   __device__ static void initialise_all() {
-    constexpr int READING_WARPS = BLOCKS * TILE_CONSUMERS * WARPGROUP_THREADS / WARP_THREADS;
+    constexpr int READING_WARPS = TILE_CONSUMERS * WARPGROUP_THREADS / WARP_THREADS;
 #pragma unroll
     for (int index = 0; index < STAGES; ++index) {
       ptx::mbarrier_init(Stage{{index}}.full(), 1);
       ptx::mbarrier_init(Stage{{index}}.empty(), READING_WARPS);
     }
     ptx::fence_proxy_async();  // TMA counts its bytes on them
-    if constexpr (BLOCKS > 1) ptx::fence_mbarrier_init();
   }
 
   __device__ ptx::SharedAddress filter() const { return start() + index * STAGE_BYTES; }
@@ -65,21 +59,15 @@ struct Stage : RingPlace<STAGES> {
 
   // The producer waits for the last lap's readers, and announces the copies that come next.
   __device__ void claim() const {
-    await_readers();
+    ptx::mbarrier_wait_parity(empty(), lap_parity ^ 1);
     ptx::mbarrier_arrive_expect_tx(full(), STAGE_BYTES);
   }
 
-  __device__ void await_readers() const { ptx::mbarrier_wait_parity(empty(), lap_parity ^ 1); }
   __device__ void await_copies() const { ptx::mbarrier_wait_parity(full(), lap_parity); }
 
   // By each warp that shares the tile, once its wgmma have read the stage.
-  template <int BLOCKS = 1>
   __device__ void release() const {
-    if constexpr (BLOCKS > 1) {
-      if (lane() < BLOCKS) ptx::mbarrier_arrive_cluster(ptx::mapa(empty(), lane()));
-    } else {
-      if (ptx::elect_sync()) ptx::mbarrier_arrive(empty());
-    }
+    if (ptx::elect_sync()) ptx::mbarrier_arrive(empty());
   }
 
   __device__ static ptx::SharedAddress start() { return __cvta_generic_to_shared(swizzled_memory); }

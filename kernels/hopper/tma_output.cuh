@@ -1,18 +1,19 @@
-// A warpgroup's results, for an output and a residual with dense pixels and contiguous channels.
+// A warpgroup's results, for an output and a residual that tensor maps describe.
 //
 // TMA writes one slab out while the warpgroup fills the next, with one barrier for each. TMA also
 // brings the residual: the first slabs during the main loop, and each later one as soon as a buffer
-// is free. The maps' axes are (channel of the group, group, pixel), so TMA clips what overhangs a
-// group or the batch.
+// is free. The maps' axes are (channel of the group, group, pixel), or with PIXEL_COLUMNS (pixel of
+// the plane, channel of the group, group, image). So TMA clips what overhangs any of those.
 #pragma once
 
+#include "plane_panels.cuh"
 #include "slab.cuh"
 
 class TmaOutput {
  public:
   __device__ TmaOutput(const TensorMap& y, const TensorMap& residual, const Geometry& geometry,
-                       int consumer)
-      : y(y), residual(residual), geometry(geometry), consumer(consumer) {
+                       const PlanePanels& planes, int consumer)
+      : y(y), residual(residual), geometry(geometry), planes(planes), consumer(consumer) {
     if constexpr (HAS_RESIDUAL) {
       if (is_copying()) {
         ptx::prefetch_tensormap(residual);
@@ -66,7 +67,7 @@ class TmaOutput {
   }
 
  private:
-  static_assert(!TMA_STORES || (TILE_PIXELS % STORE_PIXELS == 0 && !PIXEL_COLUMNS));
+  static_assert(!TMA_STORES || TILE_PIXELS % STORE_PIXELS == 0);
   static_assert(!TMA_STORES || TILE_CHANNELS % BAND_CHANNELS == 0);
   static_assert(STAGING_BUFFERS >= 2 && CONSUMERS * STAGING_BUFFERS <= OUTPUT_MBARRIERS);
 
@@ -77,6 +78,7 @@ class TmaOutput {
 
   const TensorMap &y, &residual;
   const Geometry& geometry;
+  const PlanePanels& planes;
   int consumer;
   unsigned parities = 0;  // a bit for each buffer's mbarrier
 
@@ -90,30 +92,45 @@ class TmaOutput {
     return __cvta_generic_to_shared(swizzled_memory + SHARED_BYTES - from_end * MBARRIER_BYTES);
   }
 
-  // Calls copy(address, channel of the group, pixel).
-  template <class Copy>
-  __device__ void for_each_panel(const Block& block, const Slab& slab, Copy copy) const {
+  // Of a panel: its address, and where it lies in the output.
+  struct Panel {
+    ptx::SharedAddress address;
+    int channel, group, pixel, image;
+  };
+
+  __device__ Panel panel_of(const Block& block, const Slab& slab, int number) const {
     const int first_in_group = block.first_k - block.group * geometry.group_outputs.value;
-#pragma unroll
-    for (int panel = 0; panel < PANELS; ++panel) {
-      copy(__cvta_generic_to_shared(slab.memory() + panel * Slab::PANEL_BYTES),
-           first_in_group + slab.first_channel() + panel * Slab::LINE_ELEMENTS,
-           block.first_pixel + slab.first_pixel());
-    }
+    const Index pixel = block.first_pixel + slab.first_pixel();
+    return {
+        ptx::SharedAddress(__cvta_generic_to_shared(slab.memory() + number * Slab::PANEL_BYTES)),
+        first_in_group + slab.first_channel() + number * Slab::LINE_ELEMENTS, int(block.group),
+        PIXEL_COLUMNS ? planes.at(pixel).pixel : int(pixel), planes.at(pixel).image};
   }
 
   // A slab's residual has arrived before its results leave, so `residual` may be `y`.
   __device__ void load_residual(const Block& block, const Slab& slab) const {
     ptx::mbarrier_arrive_expect_tx(arrival_of(slab), PANELS * Slab::PANEL_BYTES);
-    for_each_panel(block, slab, [&](ptx::SharedAddress panel, int channel, int pixel) {
-      ptx::tma_load(panel, residual, channel, block.group, pixel, arrival_of(slab));
-    });
+#pragma unroll
+    for (int number = 0; number < PANELS; ++number) {
+      const auto [address, channel, group, pixel, image] = panel_of(block, slab, number);
+      if constexpr (PIXEL_COLUMNS) {
+        ptx::tma_load(address, residual, pixel, channel, group, image, arrival_of(slab));
+      } else {
+        ptx::tma_load(address, residual, channel, group, pixel, arrival_of(slab));
+      }
+    }
   }
 
   __device__ void store(const Block& block, const Slab& slab) const {
-    for_each_panel(block, slab, [&](ptx::SharedAddress panel, int channel, int pixel) {
-      ptx::tma_store(y, channel, block.group, pixel, panel);
-    });
+#pragma unroll
+    for (int number = 0; number < PANELS; ++number) {
+      const auto [address, channel, group, pixel, image] = panel_of(block, slab, number);
+      if constexpr (PIXEL_COLUMNS) {
+        ptx::tma_store(y, pixel, channel, group, image, address);
+      } else {
+        ptx::tma_store(y, channel, group, pixel, address);
+      }
+    }
     ptx::cp_async_bulk_commit_group();
   }
 };

@@ -22,7 +22,9 @@
 constexpr int PRODUCER_REGISTERS = VECTOR_LOADS ? 56 : 104;
 constexpr int CONSUMER_REGISTERS = VECTOR_LOADS ? 224 : 200;
 constexpr int CONSUMER_THREADS = CONSUMERS * WARPGROUP_THREADS;
+constexpr int PATCH_WRITERS = CONSUMER_THREADS + LOADER_WARPS * WARP_THREADS;
 constexpr int FIRST_PATCH_BARRIER = FIRST_STAGING_BARRIER + CONSUMERS;
+constexpr int SECOND_LAP_BARRIER = FIRST_PATCH_BARRIER + 1;
 static_assert(THREADS == CONSUMER_THREADS + (1 + LOADER_WARPS) * WARP_THREADS);
 static_assert(BANDS == 1 && sizeof(Element) == 2 && PADDING == Padding::zeros);
 
@@ -60,9 +62,11 @@ __device__ void load_filters(const Layer& layer, const TensorMap& w) {
   }
 }
 
+// The consumers load the first patch. Its mbarrier orders their stores before those of the second
+// lap, but only through one lane of each warp, which compute-sanitizer's racecheck does not follow.
 __device__ void load_patches(const Layer& layer, const CellLoader& loader) {
   Patch patch;
-  bool is_first = true;  // the consumers load that one
+  int begun = 0;  // counted up to the second lap
   for (Index tile = blockIdx.x; tile < layer.schedule.tiles; tile += gridDim.x) {
     const CellBlock block = layer.block(tile);
 #pragma unroll 1
@@ -70,14 +74,16 @@ __device__ void load_patches(const Layer& layer, const CellLoader& loader) {
       Position phase = {};
 #pragma unroll 1
       do {
+        if (begun == PATCHES) ptx::bar_sync<PATCH_WRITERS>(SECOND_LAP_BARRIER);
         patch.claim();
-        if (!is_first) loader.load(patch, block, channel, phase);
-        is_first = false;
+        if (begun > 0) loader.load(patch, block, channel, phase);
+        begun += begun <= PATCHES;
         patch.hand_over();
         patch.advance();
       } while (layer.grid.advance(phase));
     }
   }
+  if (begun <= PATCHES) ptx::bar_sync<PATCH_WRITERS>(SECOND_LAP_BARRIER);
 }
 
 template <class Output>
@@ -146,6 +152,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) CLUSTER_DIMS
     // They would only wait for the block's first patch, and their warps load it sooner.
     CellLoader{geometry, x, warp, CONSUMER_WARPS}.load(Patch(), layer.block(blockIdx.x),
                                                        layer.channels.first, {});
+    ptx::bar_arrive<PATCH_WRITERS>(SECOND_LAP_BARRIER);
     ptx::bar_sync<CONSUMER_THREADS>(FIRST_PATCH_BARRIER);  // that patch is whole
     const int consumer = warp / (CONSUMER_WARPS / CONSUMERS);
     if constexpr (SPLITS > 1) {

@@ -4,16 +4,17 @@
 // as panels of 64 channels: those of grad_y are the GEMM's rows, and those of x, each under one
 // tap, its columns. The ring, the accumulators and the outputs are wgmma.cu's, whose "filter" is
 // here grad_y and whose "pixels" are the columns. TMA gives zeros in the padding and past the last
-// pixel.
+// pixel. With PLANAR the filter has one tap and both operands are planes of pixels (NCHW), whose
+// panels are k-major.
 //
 // Gradients are small and their sums long, so a block has a single tile, and a share of its GEMM K.
 // SPLITS blocks of a cluster add their shares up among themselves, and gridDim.y such sums go to
-// scratch for wgrad_reduce.cu. The bandwidth of L2 limits it, so in place of splitting a tile two
-// blocks may multicast the operand that their tiles share.
+// scratch for wgrad_reduce.cu. What an SM can take in limits it.
 
 #include "block.cuh"
 #include "config.cuh"
 #include "dependent_launch.cuh"
+#include "plane_panels.cuh"
 #include "slab_output.cuh"
 #include "split_output.cuh"
 #include "stage_ring.cuh"
@@ -24,13 +25,14 @@ constexpr int PRODUCER_REGISTERS = 40, CONSUMER_REGISTERS = 232;
 
 constexpr int PANEL_CHANNELS = BAND_CHANNELS, PANEL_BYTES = TILE_K * LINE_BYTES;
 constexpr int X_PANELS = TILE_PIXELS / PANEL_CHANNELS, GRAD_PANELS = TILE_CHANNELS / PANEL_CHANNELS;
-constexpr int SHARERS = FILTER_SHARERS * INPUT_SHARERS;  // the blocks whose rings move in step
+constexpr auto MAJOR = PLANAR ? ptx::Major::k : ptx::Major::mn;
 static_assert(sizeof(Element) == 2 && TILE_PIXELS % PANEL_CHANNELS == 0 && !PING_PONG);
-static_assert((FILTER_SHARERS > 1) + (INPUT_SHARERS > 1) + (SPLITS > 1) <= 1 && CONSUMERS <= 2);
+static_assert(CONSUMERS <= 2);
 
 // A group's panels of x are numbered by their block of channels, and then by their tap.
 struct Schedule {
   Divisor channel_tiles, column_tiles, taps;
+  PlanePanels planes;
   Index panels;
   Index split_k_iterations, longer_splits;  // the first so many have one more
   Index split_stride;                       // in scratch
@@ -43,14 +45,11 @@ struct Tile {
   Index first_panel, group, first_k;
   int channels;
 
-  // The blocks of a cluster are neighbours along the axis that their shared operand lacks. The last
-  // of a pair that shares grad_y may have no panels, and still loads and releases its stages.
   __device__ Tile(const Geometry& geometry, const Schedule& schedule)
       : geometry(geometry), schedule(schedule) {
-    Index number = blockIdx.x / (FILTER_SHARERS * SPLITS);
+    Index number = blockIdx.x / SPLITS;
     const Index first_in_group = schedule.channel_tiles.peel(number) * TILE_CHANNELS;
-    const Index column_tile = schedule.column_tiles.peel(number) * FILTER_SHARERS;
-    first_panel = (column_tile + blockIdx.x % FILTER_SHARERS) * X_PANELS;
+    first_panel = schedule.column_tiles.peel(number) * X_PANELS;
     group = number;
     first_k = group * geometry.group_outputs.value + first_in_group;
     channels = min(geometry.group_outputs.value - first_in_group, Index(TILE_CHANNELS));
@@ -82,24 +81,26 @@ struct Share {
   }
 };
 
-// Of the 64 pixels from `pixel` on, whose first window starts at `origin`. BLOCKS that share the
-// operand take its panels in turn.
-template <bool WINDOWS, int BLOCKS>
-__device__ void load_panel(ptx::SharedAddress operand, int panel, const TensorMap& map, int pixel,
-                           const Position& origin, const Position& reach, const Stage& stage) {
-  if (BLOCKS > 1 && panel % BLOCKS != blockIdx.x % BLOCKS) return;
-  const ptx::SharedAddress destination = operand + panel * PANEL_BYTES;
-  if constexpr (WINDOWS) {
-    ptx::tma_load_im2col<BLOCKS>(destination, map, reach.channel, origin.outer, origin.spatial,
-                                 reach.spatial, stage.full());
+// Of the 64 pixels from `pixel` on, whose first window starts at `origin`.
+template <bool WINDOWS>
+__device__ void load_panel(ptx::SharedAddress panel, const TensorMap& map,
+                           const PlanePanels& planes, Index pixel, const Position& origin,
+                           const Position& reach, const Stage& stage) {
+  if constexpr (PLANAR) {
+    ptx::tma_load(panel, map, planes.at(pixel).pixel, reach.channel, planes.at(pixel).image,
+                  stage.full());
+  } else if constexpr (WINDOWS) {
+    ptx::tma_load_im2col(panel, map, reach.channel, origin.outer, origin.spatial, reach.spatial,
+                         stage.full());
   } else {
-    ptx::tma_load<BLOCKS>(destination, map, reach.channel, pixel, stage.full());
+    ptx::tma_load(panel, map, reach.channel, pixel, stage.full());
   }
 }
 
 // Panels past the last repeat it. Their sums are never stored.
 __device__ void produce(const TensorMap& x, const TensorMap& grad_y, const Tile& tile) {
   const Geometry& geometry = tile.geometry;
+  const PlanePanels& planes = tile.schedule.planes;
   Position reaches[X_PANELS];
 #pragma unroll
   for (int i = 0; i < X_PANELS; ++i) {
@@ -115,20 +116,18 @@ __device__ void produce(const TensorMap& x, const TensorMap& grad_y, const Tile&
     stage.claim();
 #pragma unroll
     for (int i = 0; i < X_PANELS; ++i) {
-      load_panel<X_IM2COL, INPUT_SHARERS>(stage.input(), i, x, pixel, origin, reaches[i], stage);
+      load_panel<X_IM2COL>(stage.input() + i * PANEL_BYTES, x, planes, pixel, origin, reaches[i],
+                           stage);
     }
 #pragma unroll
     for (int i = 0; i < GRAD_PANELS; ++i) {
       // A tiled copy may lie wholly past the last channel, and then costs nothing.
       const int panel = GRAD_IM2COL ? min(i, (tile.channels - 1) / PANEL_CHANNELS) : i;
       const Position k = {.channel = tile.first_k + panel * PANEL_CHANNELS};
-      load_panel<GRAD_IM2COL, FILTER_SHARERS>(stage.filter(), i, grad_y, pixel, output, k, stage);
+      load_panel<GRAD_IM2COL>(stage.filter() + i * PANEL_BYTES, grad_y, planes, pixel, output, k,
+                              stage);
     }
   }
-  // The block must not exit while the consumers of another may still release a stage to it.
-#pragma unroll 1
-  for (int left = SHARERS > 1 ? STAGES : 0; left > 0; --left, stage.advance())
-    stage.await_readers();
 }
 
 // Each k-iteration starts its wgmma before it waits for those of the last, and then frees their
@@ -141,13 +140,13 @@ __device__ void consume(const Output& output, const Tile& tile, int consumer) {
 #pragma unroll 1
   for (Index done = 0; done < share.count; ++done, stage.advance()) {
     stage.await_copies();
-    acc.multiply<STEPS, ptx::Major::mn, ptx::Major::mn>(stage, consumer, done == 0);
+    acc.multiply<STEPS, MAJOR, MAJOR>(stage, consumer, done == 0);
     ptx::wgmma_wait_group<1>();
-    if (done > 0) last.release<SHARERS>();
+    if (done > 0) last.release();
     last = stage;
   }
   acc.await_all();
-  last.release<SHARERS>();
+  last.release();
   output.write(acc, tile);
   output.finish();
 }
@@ -162,13 +161,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) CLUSTER_DIMS
   if (threadIdx.x == 0) {
     ptx::prefetch_tensormap(x_map);
     ptx::prefetch_tensormap(grad_y_map);
-    Stage::initialise_all<SHARERS>();
+    Stage::initialise_all();
   }
   __syncthreads();  // the mbarriers are ready
-  if constexpr (SHARERS > 1) {
-    ptx::barrier_cluster_arrive_relaxed();
-    ptx::barrier_cluster_wait();  // and so are those of the other block
-  }
 
   const Tile tile(geometry, schedule);
   if (warpgroup == CONSUMERS) {

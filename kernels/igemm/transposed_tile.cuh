@@ -12,6 +12,7 @@
 template <int PIECE_LINES, int LEAST_LINES, class Side>
 struct TransposedTile {
   using Stored = Element;
+  static constexpr bool IS_SCATTERED = true;  // a line of memory lands in several panels
   static constexpr int PANEL_LINES = 2 * VECTOR, ROW_BYTES = 2 * VECTOR_BYTES;
   static constexpr int ROW_LANES = THREADS / TILE_K, LINE_STEP = ROW_LANES * PIECE_LINES;
   static constexpr int PIECE = PIECE_LINES, PIECES = (LEAST_LINES + LINE_STEP - 1) / LINE_STEP;

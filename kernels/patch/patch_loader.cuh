@@ -68,6 +68,7 @@ struct PatchLoader {
   // Where the channels lie in aligned vectors, a few lanes share an element.
   __device__ void copy_vectors() const {
     constexpr int LANES = PLANES % 4 == 0 ? 4 : PLANES;
+    constexpr auto CACHE = ptx::Cache::all_levels;
 #pragma unroll 2
     for (unsigned item = threadIdx.x; item < patch.elements * LANES; item += THREADS) {
       const Column whole = column_of(item / LANES);
@@ -78,11 +79,11 @@ struct PatchLoader {
         const int channel = (first % PLANES + item % LANES) * SLOT_CHANNELS;
         const int bytes = whole.destination_bytes + plane * int(patch.strips.plane_bytes);
         if constexpr (X_ZERO_IS_0) {
-          ptx::cp_async<VECTOR_BYTES>(shared_address(bytes), x + column.offset + channel,
-                                      channel < column.channels);
+          ptx::cp_async<VECTOR_BYTES, CACHE>(shared_address(bytes), x + column.offset + channel,
+                                             channel < column.channels);
         } else {
-          ptx::cp_async_if(channel < column.channels, shared_address(bytes),
-                           x + column.offset + channel);
+          ptx::cp_async_if<CACHE>(channel < column.channels, shared_address(bytes),
+                                  x + column.offset + channel);
           ptx::st_shared_if(channel >= column.channels, shared_address(bytes),
                             padding_from(channel));
         }

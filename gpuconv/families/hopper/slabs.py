@@ -14,6 +14,7 @@ from gpuconv.families.common.geometry import index_for
 from gpuconv.families.common.launch import UnusedTensorMap
 from gpuconv.families.common.output import choose_output
 from gpuconv.families.common.sm import WAVEFRONT_BYTES, lines_touched
+from gpuconv.families.hopper.plane_panels import ITEM_BYTES, planes_map
 from gpuconv.families.hopper.tensor_maps import output_map
 from gpuconv.families.hopper.tiles import BAND_CHANNELS, STAGING_BYTES
 
@@ -48,13 +49,19 @@ class Slabs(NamedTuple):
         output = choose_output(problem, runs=(vector, vector // 2, vector // 4))
         return cls(problem, by_tma=False, pixel_columns=output.pixel_columns, run=output.run)
 
+    @classmethod
+    def of_planes(cls, problem: Problem) -> Self:
+        """For tiles of whole panels. See plane_panels.py."""
+        return cls(problem, by_tma=True, pixel_columns=True, run=VECTOR_BYTES // ITEM_BYTES)
+
     def for_channels(self, tile_channels: int) -> Self:
         """TMA would write all of a band that overhangs its tile."""
         return self._replace(by_tma=False) if tile_channels % BAND_CHANNELS else self
 
     @property
     def buffers(self) -> int:
-        return RESIDUAL_BUFFERS if self.by_tma and self.problem.residual else BUFFERS
+        is_narrowed = self.by_tma and not self.pixel_columns  # a line of pixels cannot be cut
+        return RESIDUAL_BUFFERS if is_narrowed and self.problem.residual else BUFFERS
 
     def pixels(self, tile_pixels: int) -> int:
         """Of a slab. TMA always stores a whole one, so then they divide the tile."""
@@ -68,7 +75,7 @@ class Slabs(NamedTuple):
     @property
     def varies_with_size(self) -> bool:
         """Whether one kernel should take every run. A residual leaves too few registers."""
-        return self.pixel_columns and not self.problem.residual
+        return self.pixel_columns and not (self.by_tma or self.problem.residual)
 
     def config(self, tile_pixels: int, takes_any_run: bool = False) -> SlabsConfig:
         vector = VECTOR_BYTES // self.problem.y.dtype.itemsize
@@ -86,7 +93,11 @@ class Slabs(NamedTuple):
         """Of the output and of the residual."""
         problem, pixels = self.problem, self.pixels(tile_pixels)
         used = (each if self.by_tma else None for each in (problem.y, problem.residual))
-        return [(each and output_map(each, problem, pixels)) or UnusedTensorMap() for each in used]
+        if self.pixel_columns:
+            maps = (each and planes_map(each, problem.groups) for each in used)
+        else:
+            maps = (each and output_map(each, problem, pixels) for each in used)
+        return [each or UnusedTensorMap() for each in maps]
 
     def counts(self, tile_pixels: int, tile_channels: int, stored_share: float = 1) -> Counts:
         """Of one tile, of whose pixels `stored_share` exist."""

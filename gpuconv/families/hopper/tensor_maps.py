@@ -64,16 +64,25 @@ def broken_limit(problem: Problem) -> str | None:
     return None
 
 
-def make_readable(
-    problem: Problem, target: Target, workspace: Workspace, keeps_filter: bool = False
-) -> tuple[Problem, tuple[Step, ...]]:
-    """Copies the operands that no map describes. With `keeps_filter` the caller has one for w.
+def needs_padded_groups(problem: Problem) -> bool:
+    """A group's last step must not reach the next group's channels, where a NaN may be.
 
-    A group's last step must not reach the next group's channels, where a NaN may be. So groups
-    that end within a step are padded. A single one ends with the map, which then gives zeros.
+    A single group ends with the map, which then gives zeros.
     """
+    return problem.groups > 1 and problem.group_inputs * problem.dtype.itemsize % STEP_BYTES != 0
+
+
+def make_readable(
+    problem: Problem,
+    target: Target,
+    workspace: Workspace,
+    *,
+    keeps_input: bool = False,
+    keeps_filter: bool = False,
+) -> tuple[Problem, tuple[Step, ...]]:
+    """Copies the operands that no map describes. For one that it keeps, the caller has a map."""
     step = STEP_BYTES // problem.dtype.itemsize
-    needs_padding = problem.groups > 1 and problem.group_inputs % step != 0
+    needs_padding = needs_padded_groups(problem)
     multiple = step if needs_padding else VECTOR_BYTES // problem.dtype.itemsize
 
     def readable(tensor: Tensor, axes: MapAxes, groups: int) -> Repacked:
@@ -85,7 +94,11 @@ def make_readable(
         launches = copy_channels(tensor, copy, target, groups)
         return Repacked(copy if needs_padding else replace(copy, shape=tensor.shape), launches)
 
-    x = readable(problem.x, _image_axes(problem), problem.groups)
+    x = (
+        Repacked(problem.x)
+        if keeps_input
+        else readable(problem.x, _image_axes(problem), problem.groups)
+    )
     in_place = keeps_filter or (not needs_padding and filter_rows(problem))
     w = Repacked(problem.w) if in_place else readable(problem.w, _filter_axes(problem), 1)
     return problem.reading(x.tensor, w.tensor), (*x.steps, *w.steps)
@@ -155,10 +168,14 @@ def output_map(y: Tensor, problem: Problem, pixels: int) -> TensorMap | None:
     )
     axes = [[len(y.shape)], *_pixel_axes(problem)]
     box = Box((LINE_BYTES // y.dtype.itemsize, 1, pixels))
-    if not _strides_bytes(by_group, axes):
-        return None
-    whole = _map(by_group, axes, box)
-    return replace(whole, element="float32") if y.dtype == FLOAT32 else whole  # never rounded
+    whole = tiled_map(by_group, axes, box)
+    if whole and y.dtype == FLOAT32:
+        return replace(whole, element="float32")  # never rounded
+    return whole
+
+
+def tiled_map(tensor: Tensor, axes: MapAxes, box: Box) -> TensorMap | None:
+    return _map(tensor, axes, box) if _strides_bytes(tensor, axes) else None
 
 
 def _corners(axis: Axis) -> tuple[int, int]:

@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 from gpuconv.core.target import MBARRIER_BYTES, WARPGROUP_THREADS, Target
+from gpuconv.families.common.config import Macro
 from gpuconv.families.hopper.tensor_maps import LINE_BYTES
 
-CONSUMERS = 2  # of all tiles but those of 192 channels
+CONSUMERS = 2  # of most tiles
 THREADS = (1 + CONSUMERS) * WARPGROUP_THREADS  # the producer has a warpgroup to itself
 BAND_CHANNELS = 64  # the rows of one wgmma
 MOST_STAGES = 8
@@ -18,26 +19,24 @@ class Tile(NamedTuple):
     pixels: int
     channels: int
     ping_pong: bool  # the consumers alternate tiles; otherwise they cooperate on each
-    # The blocks of a cluster do at most one of these.
-    filter_sharers: int = 1  # each multicasts a part of the filter, and has pixels of its own
-    input_sharers: int = 1  # each multicasts a part of the input, and has channels of its own
-    splits: int = 1  # each sums a part of GEMM K
+    splits: int = 1  # the blocks of a cluster, each of which sums a part of GEMM K
     shortlisted: bool = False
 
     @property
     def name(self) -> str:
-        kind = "shared_w_" * (self.filter_sharers > 1) + "shared_x_" * (self.input_sharers > 1)
-        kind += f"split{self.splits}_" * (self.splits > 1)
+        kind = f"split{self.splits}_" * (self.splits > 1)
+        kind += "ping_pong_" * (self.ping_pong and self.channels > BAND_CHANNELS)
         return f"{kind}{self.pixels}x{self.channels}"
 
     @property
-    def cluster_blocks(self) -> int:
-        return self.filter_sharers * self.input_sharers * self.splits
+    def cluster_dims(self) -> Macro:
+        return Macro(f"__cluster_dims__({self.splits}, 1, 1)" * (self.splits > 1))
 
     @property
     def consumers(self) -> int:
-        """Two cannot divide three bands."""
-        return 3 if self.channels == 3 * BAND_CHANNELS else CONSUMERS
+        """Two cannot divide an odd number of bands."""
+        bands = self.channels // BAND_CHANNELS
+        return CONSUMERS if self.ping_pong or bands % 2 == 0 else bands
 
     @property
     def threads(self) -> int:
@@ -67,24 +66,25 @@ class Tile(NamedTuple):
 
 # Widths between the powers of two fill the last wave where those would leave it part empty.
 TILES = (
-    Tile(256, 128, ping_pong=False),
-    Tile(256, 128, ping_pong=False, filter_sharers=2, shortlisted=True),
-    Tile(192, 128, ping_pong=False, filter_sharers=2),
-    Tile(160, 128, ping_pong=False, filter_sharers=2),
-    Tile(112, 128, ping_pong=False, filter_sharers=2, shortlisted=True),
-    Tile(64, 128, ping_pong=False, filter_sharers=2),
-    Tile(192, 192, ping_pong=False, filter_sharers=2, shortlisted=True),
-    # For multiples of 256 channels, where the input is the larger operand.
-    Tile(256, 128, ping_pong=False, input_sharers=2),
-    Tile(224, 128, ping_pong=False, input_sharers=2, shortlisted=True),
-    Tile(192, 128, ping_pong=False, input_sharers=2),
-    Tile(128, 128, ping_pong=False, input_sharers=2),
-    # For few pixels and a long GEMM K.
-    Tile(224, 128, ping_pong=False, splits=4, shortlisted=True),
-    Tile(112, 128, ping_pong=False, splits=4),
-    Tile(64, 128, ping_pong=False, splits=4, shortlisted=True),
+    Tile(256, 128, ping_pong=False, shortlisted=True),
+    Tile(224, 128, ping_pong=False),
+    Tile(192, 128, ping_pong=False, shortlisted=True),
+    Tile(112, 128, ping_pong=False, shortlisted=True),
+    Tile(96, 128, ping_pong=False, shortlisted=True),
+    Tile(128, 128, ping_pong=True),
+    Tile(64, 128, ping_pong=True, shortlisted=True),
+    # These fetch the input less often.
+    Tile(192, 192, ping_pong=False),
+    Tile(128, 256, ping_pong=False, shortlisted=True),
     # For 64 channels, and for the smallest layers.
-    Tile(192, 64, ping_pong=True, filter_sharers=2),
-    Tile(128, 64, ping_pong=True),
+    Tile(192, 64, ping_pong=True),
+    Tile(128, 64, ping_pong=True, shortlisted=True),
+    Tile(96, 64, ping_pong=True),
     Tile(64, 64, ping_pong=True, shortlisted=True),
+    Tile(32, 64, ping_pong=True),
+    # For few pixels and a long GEMM K.
+    Tile(64, 128, ping_pong=False, splits=4),
+    Tile(128, 64, ping_pong=False, splits=4),
+    Tile(64, 64, ping_pong=False, splits=4, shortlisted=True),
+    Tile(64, 64, ping_pong=False, splits=8),
 )

@@ -78,7 +78,7 @@ class TransposedFilter(NamedTuple):
         """What divides the offset of a weight of input channel 0 into its outer and inner parts."""
         return self.outer.stride if self.outer.size > 1 else self.problem.w.strides[1]
 
-    def map(self, lines: int) -> TensorMap:
+    def map(self) -> TensorMap:
         w, inner, outer = self.problem.w, self.inner, self.outer
         item_bytes = w.dtype.itemsize
         start_bytes = w.pointer.offset_bytes - self.first_weight * item_bytes
@@ -92,6 +92,6 @@ class TransposedFilter(NamedTuple):
                 outer.stride * item_bytes,
             ),
             steps=(1, 1, 1, 1),
-            copy=Box((BAND_CHANNELS, 1, lines, 1)),
+            copy=Box((BAND_CHANNELS, 1, BAND_CHANNELS, 1)),
             swizzle_bytes=LINE_BYTES,
         )

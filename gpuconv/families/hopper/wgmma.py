@@ -1,6 +1,5 @@
 """Implicit GEMM on Hopper, through TMA and wgmma."""
 
-import math
 from collections.abc import Iterator
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -14,6 +13,7 @@ from gpuconv.core.work import Counts, Work
 from gpuconv.families.common import tensor_cores
 from gpuconv.families.common.config import Config, Macro
 from gpuconv.families.common.geometry import (
+    OVERRUN,
     CommonConfig,
     GeometryStruct,
     index_for,
@@ -28,10 +28,16 @@ from gpuconv.families.common.structs import Struct
 from gpuconv.families.common.tensor_cores import STEP_BYTES
 from gpuconv.families.common.workspace import Workspace
 from gpuconv.families.hopper.clusters import (
-    CLUSTER_BARRIERS,
     resident_blocks,
     split_counts,
     split_slabs,
+)
+from gpuconv.families.hopper.plane_panels import (
+    PANEL_PIXELS,
+    PlanePanelsStruct,
+    are_planar,
+    padded_pixels,
+    planes_map,
 )
 from gpuconv.families.hopper.slabs import Slabs, SlabsConfig
 from gpuconv.families.hopper.tensor_maps import (
@@ -42,6 +48,7 @@ from gpuconv.families.hopper.tensor_maps import (
     filter_rows,
     input_map,
     make_readable,
+    needs_padded_groups,
     straddles_runs,
 )
 from gpuconv.families.hopper.tiles import BAND_CHANNELS, CONSUMERS, TILES, Tile
@@ -55,10 +62,9 @@ MULTIPLY_ADDS_PER_CYCLE = 2048  # of an SM, in 16 bits: the H100's 989 TFLOP/s
 STEPS = LINE_BYTES // STEP_BYTES
 LEAST_GROUP_INPUTS = 16
 LEAST_SPLIT_K_ITERATIONS = 2
-# With a smaller share of the SMs at work, not L2 but each SM's own port is the limit. A multicast
-# passes through that too, so it counts as saving nothing.
-LEAST_SAVING_SMS = 5 / 6
-MOST_CANDIDATES = 5  # each is a kernel more to compile, tune and validate
+# What a byte costs TMA beside one of a tiled copy, from the timings of an H100.
+IM2COL_COST, ZERO_FILL_COST = 1.5, 2
+MOST_CANDIDATES = 8  # each is a kernel more to compile, tune and validate
 
 
 def applies(problem: Problem) -> bool:
@@ -89,8 +95,11 @@ def candidates(
     family: str, problem: Problem, target: Target, workspace: Workspace
 ) -> Iterator[Candidate]:
     problem, transposed = problem.without_skipped_inputs(), TransposedFilter.of(problem)
-    problem, copies = make_readable(problem, target, workspace, transposed is not None)
-    gemm = _PersistentGemm(problem, target, transposed)
+    is_planar = _is_planar(problem)
+    problem, copies = make_readable(
+        problem, target, workspace, keeps_input=is_planar, keeps_filter=transposed is not None
+    )
+    gemm = _PersistentGemm(problem, target, transposed, is_planar)
     steps = {
         tile: gemm.step(tile) for tile in shortlist(TILES, problem, target) if gemm.suits(tile)
     }
@@ -103,10 +112,15 @@ def least_per_term(problem: Problem, target: Target) -> Counts:
     return Counts(wgmma_cycles=problem.dtype.itemsize / 2 / MULTIPLY_ADDS_PER_CYCLE)
 
 
+def _is_planar(problem: Problem) -> bool:
+    return are_planar(problem) and not needs_padded_groups(problem)
+
+
 def _is_outdone(problem: Problem) -> bool:
     """wgmma_patch transposes planes for each tile of channels. With few, that beats a repack."""
-    tiles = 2 if problem.gemm_k == problem.group_inputs else 1
-    return problem.x.strides[-1] == 1 and problem.group_outputs <= tiles * 2 * BAND_CHANNELS
+    bands = 2 if problem.gemm_k == problem.group_inputs else 1
+    is_narrow = problem.group_outputs <= bands * BAND_CHANNELS
+    return problem.x.strides[-1] == 1 and is_narrow and not _is_planar(problem)
 
 
 SPEC = Spec(
@@ -125,8 +139,6 @@ class WgmmaConfig(Config):
     tile_pixels: int
     tile_channels: int
     ping_pong: bool
-    filter_sharers: int
-    input_sharers: int
     splits: int
     cluster_dims: Macro
     threads: int
@@ -134,16 +146,17 @@ class WgmmaConfig(Config):
     stage_bytes: int
     shared_bytes: int
     tail_steps: int
+    planar: bool
     im2col: bool
     strided_filter: bool
     transposed_filter: bool
-    filter_copy_lines: int
     slabs: SlabsConfig
 
 
 class ScheduleStruct(Struct):
     channel_tiles: Divisor
     taps: Divisor
+    planes: PlanePanelsStruct
     tiles: int
     whole_k_iterations: int
     k_iterations: int
@@ -154,7 +167,7 @@ class ScheduleStruct(Struct):
 
 
 class _Grid(NamedTuple):
-    tiles: int  # with each split as one, and in whole clusters
+    tiles: int  # with each split as one
     blocks: int
     rounds: int  # the most tiles that a block takes
 
@@ -163,7 +176,7 @@ class _PersistentGemm:
     """A problem whose x and w have tensor maps. Each SM runs one persistent block."""
 
     def __init__(
-        self, problem: Problem, target: Target, transposed: TransposedFilter | None
+        self, problem: Problem, target: Target, transposed: TransposedFilter | None, is_planar: bool
     ) -> None:
         self.problem, self.target, self.transposed = problem, target, transposed
         self.item_bytes = problem.dtype.itemsize
@@ -171,38 +184,34 @@ class _PersistentGemm:
         self.tap_steps = ceil_div(problem.group_inputs * self.item_bytes, STEP_BYTES)
         self.k_iterations = self.taps * ceil_div(self.tap_steps, STEPS)
         self.k_bytes = self.taps * self.tap_steps * STEP_BYTES
-        self.slabs, self.index = Slabs.of(problem), index_for(problem)
+        self.is_planar = is_planar
+        self.pixels = padded_pixels(problem) if is_planar else problem.pixels
+        self.slabs = Slabs.of_planes(problem) if is_planar else Slabs.of(problem)
+        self.index = index_for(problem, also=self.pixels + OVERRUN)
 
     def name(self, tile: Tile) -> str:
-        return f"wgmma_{tile.name}x{LINE_BYTES // self.item_bytes}_{self.problem.dtype_name}"
+        kind = "wgmma_planar" if self.is_planar else "wgmma"
+        return f"{kind}_{tile.name}x{LINE_BYTES // self.item_bytes}_{self.problem.dtype_name}"
 
     def suits(self, tile: Tile) -> bool:
         # Three consumers have too few registers for the addresses of short runs, or 64-bit ones.
         is_plain = self.slabs.run * self.item_bytes == VECTOR_BYTES and self.index.bits == 32
         spills = tile.consumers > CONSUMERS and not (self.slabs.by_tma or is_plain)
-        return not (straddles_runs(self.problem, tile.channels) or spills) and self._suits_cluster(
-            tile
-        )
-
-    def _suits_cluster(self, tile: Tile) -> bool:
-        if tile.cluster_blocks == 1:
+        if spills or straddles_runs(self.problem, tile.channels):
+            return False
+        if self.is_planar:
+            return tile.splits == 1 and tile.pixels % PANEL_PIXELS == 0
+        if tile.splits == 1:
             return True
-        grid = self._grid(tile)
-        if tile.splits > 1:
-            is_long = self.k_iterations >= tile.splits * LEAST_SPLIT_K_ITERATIONS
-            return is_long and grid.tiles == grid.blocks
-        is_in_pairs = ceil_div(self.problem.group_outputs, tile.channels) % tile.input_sharers == 0
-        return is_in_pairs and grid.blocks > 0
+        tiles, blocks, _ = self._grid(tile)
+        return self.k_iterations >= tile.splits * LEAST_SPLIT_K_ITERATIONS and tiles == blocks
 
     def step(self, tile: Tile) -> Step:
         _, blocks, rounds = self._grid(tile)
-        main, epilogue = self._main_loop(tile, blocks), self._epilogue(tile)
+        main, epilogue = self._main_loop(tile), self._epilogue(tile)
         # In ping-pong only the last epilogue is exposed, and one warpgroup takes twice as long.
         hidden, exposed = (rounds - 1, 2) if tile.ping_pong else (0, rounds)
-        # The tensor maps are fetched, and then the first stage.
-        start = Counts(
-            round_trips=2, barriers=CLUSTER_BARRIERS * (tile.cluster_blocks > tile.splits)
-        )
+        start = Counts(round_trips=2)  # the tensor maps are fetched, and then the first stage
         loop, edges = rounds * main + hidden * epilogue, start + exposed * epilogue
         warps = tile.threads // WARP_THREADS
         work = Work(SPEC.source, blocks, warps, 1, loop, edges, self.problem.operand_bytes)
@@ -211,29 +220,29 @@ class _PersistentGemm:
     def _grid(self, tile: Tile) -> _Grid:
         problem = self.problem
         tiles = problem.groups * ceil_div(problem.group_outputs, tile.channels) * tile.splits
-        tiles *= ceil_div(problem.pixels, tile.pixels * tile.filter_sharers) * tile.filter_sharers
-        blocks = min(tiles, resident_blocks(tile.cluster_blocks, self.target))
+        tiles *= ceil_div(self.pixels, tile.pixels)
+        blocks = min(tiles, resident_blocks(tile.splits, self.target))
         return _Grid(tiles, blocks, ceil_div(tiles, blocks or 1))
 
     def _share(self, tile: Tile) -> float:
         """Of a tile's GEMM K, in its longest split."""
         return ceil_div(self.k_iterations, tile.splits) / self.k_iterations
 
-    def _main_loop(self, tile: Tile, blocks: int) -> Counts:
+    def _main_loop(self, tile: Tile) -> Counts:
         problem, k_bytes, share = self.problem, self.k_bytes, self._share(tile)
         read_lines = tile.channels // BAND_CHANNELS * (BAND_CHANNELS + tile.pixels)
         shared_bytes = read_lines * k_bytes + self.k_iterations * tile.stage_bytes
-        pixels: float = min(tile.pixels, problem.pixels)
-        channels: float = min(tile.channels, problem.w.shape[0])
-        if blocks >= LEAST_SAVING_SMS * self.target.sm_count:
-            pixels, channels = pixels / tile.input_sharers, channels / tile.filter_sharers
-        # A line of the input runs on into the next group.
-        unused_bytes = self.k_iterations * LINE_BYTES - k_bytes if problem.groups > 1 else 0
+        pixels, channels = min(tile.pixels, problem.pixels), min(tile.channels, problem.w.shape[0])
+        line_bytes = self.k_iterations * LINE_BYTES
+        input_bytes = pixels * line_bytes * (IM2COL_COST if self.taps > 1 else 1)
+        zero_bytes = tile.channels * line_bytes - channels * k_bytes
+        if problem.groups == 1:  # or else a line of the input runs on into the next group
+            zero_bytes += pixels * (line_bytes - k_bytes)
         multiply_adds = tile.pixels * tile.channels * k_bytes / 2
         return Counts(
             wgmma_cycles=share * multiply_adds / MULTIPLY_ADDS_PER_CYCLE,
             wavefronts=share * shared_bytes / WAVEFRONT_BYTES,
-            l2_bytes=share * ((pixels + channels) * k_bytes + pixels * unused_bytes),
+            l2_bytes=share * (input_bytes + channels * k_bytes + ZERO_FILL_COST * zero_bytes),
         )
 
     def _epilogue(self, tile: Tile) -> Counts:
@@ -250,20 +259,19 @@ class _PersistentGemm:
 
     def _launch(self, tile: Tile) -> Launch:
         problem, target, index, transposed = self.problem, self.target, self.index, self.transposed
-        x_map, slabs = input_map(problem, tile.pixels // tile.input_sharers), self._slabs(tile)
-        lines = tile.channels // tile.filter_sharers
+        x_map = (self.is_planar and planes_map(problem.x)) or input_map(problem, tile.pixels)
         if transposed:
-            lines = math.gcd(lines, BAND_CHANNELS)
-            w_map, row, run = transposed.map(lines), transposed.row, transposed.inner.stride
+            w_map, row, run = transposed.map(), transposed.row, transposed.inner.stride
         else:
-            w_map, row, run = filter_map(problem, lines), problem.w.strides[0], 1
-        geometry = GeometryStruct.of(problem, index)
+            w_map, row, run = filter_map(problem, tile.channels), problem.w.strides[0], 1
+        geometry, slabs = GeometryStruct.of(problem, index), self._slabs(tile)
         tiles, blocks, rounds = self._grid(tile)
         whole_blocks, tail_steps = divmod(self.tap_steps, STEPS)
         first_bytes = problem.w.pointer.offset_bytes - w_map.pointer.offset_bytes
         schedule = ScheduleStruct(
             channel_tiles=index.divisor(ceil_div(problem.group_outputs, tile.channels)),
             taps=index.divisor(self.taps),
+            planes=PlanePanelsStruct.of(problem, index),
             tiles=tiles,
             whole_k_iterations=whole_blocks * self.taps,
             k_iterations=self.k_iterations,
@@ -272,26 +280,23 @@ class _PersistentGemm:
             first_weight=first_bytes // self.item_bytes,
             output_run=slabs.run,
         )
-        cluster = tile.cluster_blocks
-        has_spare_registers = tile.consumers == CONSUMERS and index.bits == 32
+        has_spare_registers = tile.consumers <= CONSUMERS and index.bits == 32
         config = WgmmaConfig(
             common=CommonConfig.of(problem, index),
             tile_pixels=tile.pixels,
             tile_channels=tile.channels,
             ping_pong=tile.ping_pong,
-            filter_sharers=tile.filter_sharers,
-            input_sharers=tile.input_sharers,
             splits=tile.splits,
-            cluster_dims=Macro(f"__cluster_dims__({cluster}, 1, 1)" if cluster > 1 else ""),
+            cluster_dims=tile.cluster_dims,
             threads=tile.threads,
             stages=tile.stages(target),
             stage_bytes=tile.stage_bytes,
             shared_bytes=tile.shared_bytes(target),
             tail_steps=tail_steps,
+            planar=self.is_planar,
             im2col=isinstance(x_map.copy, Column),
             strided_filter=not transposed and filter_rows(problem) is not None,
             transposed_filter=transposed is not None,
-            filter_copy_lines=lines,
             slabs=slabs.config(tile.pixels, slabs.varies_with_size and has_spare_registers),
         )
         maps = x_map, w_map, *slabs.maps(tile.pixels)

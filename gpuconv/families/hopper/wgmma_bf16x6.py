@@ -49,7 +49,7 @@ SHAPES = (
     Shape(64, 128),
     Shape(64, 96, shortlisted=True),
     Shape(64, 64, shortlisted=True),
-    Shape(64, 32),
+    Shape(64, 32, shortlisted=True),
 )
 # These fill the last wave. Two warpgroups copy so many lines only element by element.
 PIXEL_SHAPES = (Shape(128, 112), Shape(128, 96, shortlisted=True))

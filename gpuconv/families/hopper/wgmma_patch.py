@@ -57,16 +57,16 @@ MOST_CANDIDATES = 2  # each is a kernel more to compile, tune and validate
 # Wide tiles fetch the filter least often, and those between the powers of two fill the last wave.
 # Their pixels are cells, and a consumer has one band.
 TILES = (
-    Tile(256, 128, ping_pong=False, shortlisted=True),
+    Tile(256, 128, ping_pong=False),
     Tile(224, 128, ping_pong=False, shortlisted=True),
     Tile(192, 128, ping_pong=False),
     Tile(96, 128, ping_pong=False, shortlisted=True),
     Tile(256, 64, ping_pong=True),
     Tile(224, 64, ping_pong=True, shortlisted=True),
     Tile(128, 64, ping_pong=True, shortlisted=True),
-    Tile(64, 64, ping_pong=True, shortlisted=True),
-    Tile(112, 128, ping_pong=False, splits=4),
-    Tile(64, 128, ping_pong=False, splits=4, shortlisted=True),
+    Tile(64, 64, ping_pong=True),
+    Tile(112, 128, ping_pong=False, splits=4, shortlisted=True),
+    Tile(64, 128, ping_pong=False, splits=4),
 )
 
 
@@ -307,6 +307,7 @@ class _PatchLayer:
         """Of one tile, with its filter."""
         bands, k_bytes = tile.channels // BAND_CHANNELS, self.taps * self.steps * STEP_BYTES
         read_bytes = bands * (BAND_CHANNELS + tile.pixels) * k_bytes
+        zero_bytes = 0 if self.taps_fastest else self.stages * LINE_BYTES - k_bytes  # of a row
         # From registers, each warp loads and permutes four words for each wgmma.
         words = 16 * bands * self.taps * self.steps if self.taps_fastest else 0
         return Counts(
@@ -314,7 +315,8 @@ class _PatchLayer:
             instructions=2 * words,
             wavefronts=(read_bytes + self.stages * tile.channels * self.row_bytes)
             / WAVEFRONT_BYTES,
-            l2_bytes=min(tile.channels, self.problem.w.shape[0]) * k_bytes,
+            l2_bytes=min(tile.channels, self.problem.w.shape[0]) * k_bytes
+            + wgmma.ZERO_FILL_COST * tile.channels * zero_bytes,
         )
 
     def _patch_trips(self, cells: int, warps: int) -> float:
@@ -395,7 +397,7 @@ class _PatchLayer:
             tile_channels=tile.channels,
             ping_pong=tile.ping_pong,
             splits=tile.splits,
-            cluster_dims=Macro(f"__cluster_dims__({tile.splits}, 1, 1)" * (tile.splits > 1)),
+            cluster_dims=tile.cluster_dims,
             threads=THREADS,
             stages=rings.stages,
             stage_bytes=rings.stage_bytes,

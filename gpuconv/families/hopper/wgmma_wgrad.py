@@ -10,11 +10,17 @@ from gpuconv.core.axis import Axis, ceil_div
 from gpuconv.core.dtypes import FLOAT32
 from gpuconv.core.plan import Capacity, Column, Launch
 from gpuconv.core.problem import Problem
-from gpuconv.core.target import SECTOR_BYTES, WARP_THREADS, Target
+from gpuconv.core.target import WARP_THREADS, Target
 from gpuconv.core.tensor import VECTOR_BYTES, Tensor
 from gpuconv.core.work import Counts, Work
 from gpuconv.families.common.config import ELEMENT_TYPES, Config, Macro
-from gpuconv.families.common.geometry import CommonConfig, GeometryStruct, StridesStruct, index_for
+from gpuconv.families.common.geometry import (
+    OVERRUN,
+    CommonConfig,
+    GeometryStruct,
+    StridesStruct,
+    index_for,
+)
 from gpuconv.families.common.index import Divisor
 from gpuconv.families.common.launch import make_launch
 from gpuconv.families.common.shortlist import shortlist
@@ -24,10 +30,15 @@ from gpuconv.families.common.structs import Struct
 from gpuconv.families.common.workspace import Workspace
 from gpuconv.families.hopper import wgmma
 from gpuconv.families.hopper.clusters import (
-    CLUSTER_BARRIERS,
     SPLIT_RUN,
     resident_blocks,
     split_counts,
+)
+from gpuconv.families.hopper.plane_panels import (
+    PlanePanelsStruct,
+    are_planar,
+    padded_pixels,
+    planes_map,
 )
 from gpuconv.families.hopper.slabs import Slabs, SlabsConfig
 from gpuconv.families.hopper.tensor_maps import LINE_BYTES, broken_limit, input_map, make_readable
@@ -44,31 +55,24 @@ TILE_K = LINE_BYTES // ITEM_BYTES  # pixels
 PANEL_CHANNELS = BAND_CHANNELS
 GROUP_MULTIPLE = VECTOR_BYTES // ITEM_BYTES  # TMA starts on a vector
 MOST_ACCUMULATORS_BESIDE_SHORT_RUNS = 128  # of a thread, set so that ptxas reports no spill
-MOST_CANDIDATES = 4  # each is a kernel more to compile, tune and validate
+MOST_CANDIDATES = 5  # each is a kernel more to compile, tune and validate
 LEAST_REPACKED_TERMS = 512  # for each element of x and grad_y, from which wgmma may repay a repack
 
 
-class WgradTile(Tile):
-    """Its pixels are the GEMM's columns (c, r, s), and its filter is grad_y."""
-
-    @property
-    def consumers(self) -> int:
-        return 1 if self.channels == BAND_CHANNELS else 2
-
-
-# Nine taps make multiples of 192 columns.
+# A tile's pixels are the GEMM's columns (c, r, s), of which nine taps make multiples of 192.
 TILES = (
-    WgradTile(192, 256, ping_pong=False, filter_sharers=2, shortlisted=True),
-    WgradTile(192, 128, ping_pong=False, filter_sharers=2, shortlisted=True),
-    WgradTile(128, 128, ping_pong=False, filter_sharers=2),
-    WgradTile(128, 64, ping_pong=False, input_sharers=2, shortlisted=True),
-    WgradTile(192, 64, ping_pong=False, shortlisted=True),
+    Tile(192, 256, ping_pong=False),
+    Tile(256, 128, ping_pong=False, shortlisted=True),
+    Tile(192, 128, ping_pong=False, shortlisted=True),
+    Tile(128, 128, ping_pong=False),
+    Tile(192, 64, ping_pong=False, shortlisted=True),
+    Tile(128, 64, ping_pong=False, shortlisted=True),
+    Tile(64, 64, ping_pong=False, shortlisted=True),
     # For fewer pixels, where a second launch would take as long as the first.
-    WgradTile(192, 128, ping_pong=False, splits=4),
-    WgradTile(128, 128, ping_pong=False, splits=3),
-    WgradTile(128, 64, ping_pong=False, splits=3, shortlisted=True),
-    WgradTile(128, 64, ping_pong=False, splits=8),
-    WgradTile(64, 64, ping_pong=False, splits=8, shortlisted=True),
+    Tile(128, 64, ping_pong=False, splits=3),
+    Tile(128, 64, ping_pong=False, splits=8),
+    Tile(64, 64, ping_pong=False, splits=4, shortlisted=True),
+    Tile(64, 64, ping_pong=False, splits=8, shortlisted=True),
 )
 
 
@@ -94,11 +98,13 @@ def candidates(
     family: str, problem: Problem, target: Target, workspace: Workspace
 ) -> Iterator[Candidate]:
     problem = problem.without_skipped_inputs()
-    if target.shortlists and _repacks_never_pay(problem):
+    is_planar = are_planar(problem)
+    if target.shortlists and not is_planar and _repacks_never_pay(problem):
         return
-    x, x_copies = make_readable(_reading(problem.x, problem.axes, problem), target, workspace, True)
-    grad_y, grad_y_copies = make_readable(_reading_grad_y(problem), target, workspace, True)
-    gemm = _WgradGemm(problem, x, grad_y, target, workspace)
+    readable = partial(make_readable, keeps_input=is_planar, keeps_filter=True)
+    x, x_copies = readable(_reading(problem.x, problem.axes, problem), target, workspace)
+    grad_y, grad_y_copies = readable(_reading_grad_y(problem), target, workspace)
+    gemm = _WgradGemm(problem, x, grad_y, is_planar, target, workspace)
     choices = filter(None, (gemm.best_choice(tile) for tile in shortlist(TILES, problem, target)))
     most = 1 if target.shortlists else MOST_CANDIDATES
     for choice in sorted(choices, key=lambda choice: choice.estimated_us)[:most]:
@@ -129,14 +135,13 @@ class WgmmaWgradConfig(Config):
     tile_pixels: int
     tile_channels: int
     ping_pong: bool
-    filter_sharers: int
-    input_sharers: int
     splits: int
     cluster_dims: Macro
     threads: int
     stages: int
     stage_bytes: int
     shared_bytes: int
+    planar: bool
     x_im2col: bool
     grad_im2col: bool
     slabs: SlabsConfig
@@ -146,6 +151,7 @@ class ScheduleStruct(Struct):
     channel_tiles: Divisor
     column_tiles: Divisor
     taps: Divisor
+    planes: PlanePanelsStruct
     panels: int
     split_k_iterations: int
     longer_splits: int
@@ -162,13 +168,21 @@ class _WgradGemm:
     """A wgrad, with the problems that read its x and its grad_y through tensor maps."""
 
     def __init__(
-        self, problem: Problem, x: Problem, grad_y: Problem, target: Target, workspace: Workspace
+        self,
+        problem: Problem,
+        x: Problem,
+        grad_y: Problem,
+        is_planar: bool,
+        target: Target,
+        workspace: Workspace,
     ) -> None:
         self.problem, self.x, self.grad_y = problem, x, grad_y
         self.target, self.workspace = target, workspace
         self.taps = problem.gemm_k // problem.group_inputs
         self.panels = self.taps * ceil_div(problem.group_inputs, PANEL_CHANNELS)
-        self.k_iterations = ceil_div(problem.pixels, TILE_K)
+        self.is_planar = is_planar
+        self.pixels = padded_pixels(problem) if is_planar else problem.pixels
+        self.k_iterations = ceil_div(self.pixels, TILE_K)
         self.most_partials = room_bytes(problem, workspace) // (problem.w.size * FLOAT32.itemsize)
         order = (0, *problem.spatial_axes, 1)
         exchanged = (1, 0, *problem.spatial_axes)
@@ -178,8 +192,8 @@ class _WgradGemm:
     def best_choice(self, tile: Tile) -> _Choice | None:
         target, blocks = self.target, self._blocks(tile)
         most = self.k_iterations // tile.splits
-        resident = resident_blocks(tile.cluster_blocks, target)
-        if not (most and resident) or self._channel_tiles(tile) % tile.input_sharers:
+        resident = resident_blocks(tile.splits, target)
+        if not (most and resident):
             return None
         if tile.splits > 1 and blocks > resident:
             return None
@@ -210,7 +224,7 @@ class _WgradGemm:
         return Candidate(name, (step, *destination.reduce), workspace)
 
     def _name(self, tile: Tile, partials: int) -> str:
-        kind = "wgmma_wgrad_partials" if partials else "wgmma_wgrad"
+        kind = "wgmma_wgrad" + "_planar" * self.is_planar + "_partials" * bool(partials)
         return f"{kind}_{tile.name}x{TILE_K}_{self.problem.dtype_name}"
 
     def _spills(self, tile: Tile, weights: Tensor) -> bool:
@@ -222,28 +236,24 @@ class _WgradGemm:
         return ceil_div(self.problem.group_outputs, tile.channels)
 
     def _column_tiles(self, tile: Tile) -> int:
-        """With a pair that shares grad_y as one."""
-        return ceil_div(self.panels * PANEL_CHANNELS, tile.pixels * tile.filter_sharers)
+        return ceil_div(self.panels * PANEL_CHANNELS, tile.pixels)
 
     def _blocks(self, tile: Tile) -> int:
         """That sum every weight once."""
         tiles = self.problem.groups * self._channel_tiles(tile) * self._column_tiles(tile)
-        return tiles * tile.filter_sharers * tile.splits
+        return tiles * tile.splits
 
     def _split_k_iterations(self, tile: Tile, partials: int) -> int:
         return ceil_div(self.k_iterations, tile.splits * (partials or 1))
 
     def _work(self, tile: Tile, partials: int, epilogue: Counts) -> Work:
-        problem, target = self.problem, self.target
+        problem = self.problem
         blocks, k_iterations = (
             self._blocks(tile) * (partials or 1),
             self._split_k_iterations(tile, partials),
         )
-        # TMA fetches nothing past a tensor's last channel, but runs on into the next group.
-        columns = tile.pixels * min(1, problem.x.shape[1] / PANEL_CHANNELS)
-        rows: float = min(tile.channels, problem.y.shape[1])
-        if blocks >= wgmma.LEAST_SAVING_SMS * target.sm_count:
-            columns, rows = columns / tile.input_sharers, rows / tile.filter_sharers
+        columns = tile.pixels * (wgmma.IM2COL_COST if self.taps > 1 else 1)
+        rows = min(tile.channels, problem.y.shape[1])
         read_lines = tile.channels // BAND_CHANNELS * (BAND_CHANNELS + tile.pixels)
         loop = Counts(
             wgmma_cycles=k_iterations
@@ -256,10 +266,7 @@ class _WgradGemm:
             / WAVEFRONT_BYTES,
             l2_bytes=k_iterations * (columns + rows) * LINE_BYTES,
         )
-        # The tensor maps are fetched, and then the first stage.
-        start = Counts(
-            round_trips=2, barriers=CLUSTER_BARRIERS * (tile.cluster_blocks > tile.splits)
-        )
+        start = Counts(round_trips=2)  # the tensor maps are fetched, and then the first stage
         # Partial sums count in the launch that reads them.
         dram_bytes = problem.operand_bytes - (problem.w.size_bytes if partials else 0)
         return Work(
@@ -281,38 +288,41 @@ class _WgradGemm:
             counts = slabs.counts(tile.pixels, tile.channels, min(1, inputs / PANEL_CHANNELS))
         if weights.contiguous_run([1]) == inputs:
             return counts
-        # Each weight takes a sector, however little of it is written.
-        return counts + Counts(l2_bytes=SECTOR_BYTES * weights.size / self._blocks(tile))
+        # Each weight takes as long as a whole line.
+        return counts + Counts(l2_bytes=WAVEFRONT_BYTES * weights.size / self._blocks(tile))
 
     def _launch(self, tile: Tile, partials: int, destination: Destination) -> Launch:
         problem, target, weights = self.problem, self.target, destination.problem.w
-        x_map, grad_y_map = input_map(self.x, TILE_K), input_map(self.grad_y, TILE_K)
-        index, slabs = index_for(problem), self._slabs(tile, weights)
+        x_map, grad_y_map = (
+            (self.is_planar and planes_map(each.x)) or input_map(each, TILE_K)
+            for each in (self.x, self.grad_y)
+        )
+        index, slabs = index_for(problem, also=self.pixels + OVERRUN), self._slabs(tile, weights)
         geometry = replace(GeometryStruct.of(problem, index), y=StridesStruct.of(slabs.problem.y))
         shortest, longer_splits = divmod(self.k_iterations, tile.splits * (partials or 1))
         schedule = ScheduleStruct(
             channel_tiles=index.divisor(self._channel_tiles(tile)),
             column_tiles=index.divisor(self._column_tiles(tile)),
             taps=index.divisor(self.taps),
+            planes=PlanePanelsStruct.of(problem, index),
             panels=self.panels,
             split_k_iterations=shortest,
             longer_splits=longer_splits,
             split_stride=destination.split_stride,
         )
-        common, cluster = CommonConfig.of(problem, index), tile.cluster_blocks
+        common = CommonConfig.of(problem, index)
         config = WgmmaWgradConfig(
             common=replace(common, output_element=ELEMENT_TYPES[weights.dtype]),
             tile_pixels=tile.pixels,
             tile_channels=tile.channels,
             ping_pong=False,
-            filter_sharers=tile.filter_sharers,
-            input_sharers=tile.input_sharers,
             splits=tile.splits,
-            cluster_dims=Macro(f"__cluster_dims__({cluster}, 1, 1)" if cluster > 1 else ""),
+            cluster_dims=tile.cluster_dims,
             threads=tile.threads,
             stages=tile.stages(target),
             stage_bytes=tile.stage_bytes,
             shared_bytes=tile.shared_bytes(target),
+            planar=self.is_planar,
             x_im2col=isinstance(x_map.copy, Column),
             grad_im2col=isinstance(grad_y_map.copy, Column),
             slabs=slabs.config(tile.pixels),

@@ -28,6 +28,7 @@ from gpuconv.families.common.spec import Step
 from gpuconv.families.split_k.fixup import LOAD_REGISTERS, Fixup
 
 MASK_BITS = 31  # a window's mask has a bit for each tap of each axis, and its top bit stays free
+LEAST_REQUEST_BYTES = 64  # a narrower group's channels take L2 as long as so many
 
 # A thread's registers, set so that ptxas reports no spill in any candidate.
 BASE_REGISTERS = 31
@@ -122,6 +123,8 @@ class GemmProblem:
         self._one_tap = all(axis.is_pointwise for axis in problem.axes)
         self._operand_bytes, self._result_bytes = problem.operand_bytes, problem.y.size_bytes
         self._item_bytes, self._output_bytes = problem.dtype.itemsize, problem.y.dtype.itemsize
+        group_bytes = problem.group_inputs * self._item_bytes if problem.groups > 1 else 0
+        self._sparsity = max(1, LEAST_REQUEST_BYTES / group_bytes) if group_bytes else 1
         self._sum_bytes, self._is_depthwise = (
             sum_dtype(problem.dtype).itemsize,
             problem.is_depthwise,
@@ -214,9 +217,12 @@ class GemmProblem:
 
     def work(self, gemm: Gemm, splits: int, resident: int) -> Work:
         iterations = ceil_div(self.gemm_k, gemm.tile_k * splits)
-        lines = min(gemm.pixels, self.pixels) + min(gemm.channels, self.channels)
+        are_channels_copied = gemm.input_k_major and gemm.channels_fastest
+        input_lines = min(gemm.pixels, self.pixels) * (self._sparsity if are_channels_copied else 1)
         warps = gemm.threads // WARP_THREADS
-        l2_bytes = lines * gemm.tile_k * self._item_bytes
+        l2_bytes = (
+            (input_lines + min(gemm.channels, self.channels)) * gemm.tile_k * self._item_bytes
+        )
         # Finding the tap is half of an iteration's address arithmetic. Remapping redoes each axis.
         remaps = len(self.problem.axes) * gemm.input_pieces if self._remaps else 0
         accesses, addresses = warps * (gemm.pieces + remaps), warps / (2 if self._one_tap else 1)
@@ -278,7 +284,7 @@ class GemmProblem:
 
 @functools.lru_cache(maxsize=1024)
 def _with_copies(
-    iteration: Counts, stages: int, accesses: int, addresses: float, l2_bytes: int
+    iteration: Counts, stages: int, accesses: int, addresses: float, l2_bytes: float
 ) -> Counts:
     iteration += Counts(accesses=accesses, addresses=addresses)
     if stages == 1:

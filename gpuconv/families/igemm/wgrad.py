@@ -21,6 +21,7 @@ from gpuconv.core.work import Counts, Work
 from gpuconv.families.common.geometry import index_for
 from gpuconv.families.common.index import Index
 from gpuconv.families.common.output import Output
+from gpuconv.families.common.sm import WAVEFRONT_BYTES
 from gpuconv.families.common.spec import Candidate, Step
 from gpuconv.families.common.workspace import Workspace
 from gpuconv.families.igemm.gemm_candidates import LEAST_K_ITERATIONS, MOST_GEMM_K, best_fixup
@@ -218,9 +219,9 @@ class _Splitter:
         work = self.gemm_problem.work(gemm, splits or 1, resident)
         if (splits and not gemm.has_fixup) or self._stores_runs(gemm):
             return work
-        # Each weight takes a sector, however little of it is written.
+        # Each weight takes as long as a whole line.
         scattering = Counts(
-            l2_bytes=SECTOR_BYTES * self.problem.w.size / self.gemm_problem.tiles(gemm)
+            l2_bytes=WAVEFRONT_BYTES * self.problem.w.size / self.gemm_problem.tiles(gemm)
         )
         return work._replace(edges=work.edges + scattering)
 

@@ -25,6 +25,9 @@ from gpuconv.families.patch.patch_layout import Strips
 MOST_BLOCK_TILES = 8  # enough to pay for a resident filter
 MOST_SLAB_BYTES = 20 * KIB  # of results in shared memory; more leave slab by slab
 SLAB_PADDING = 8  # sums after each row, as in warp_accumulators.cuh
+# A cut in a row of the output takes DRAM as long as so many bytes, from the timings of an H100. A
+# sector that two blocks write is read first.
+CUT_BYTES, SPLIT_SECTOR_BYTES = 24, 200
 LEAST_REGISTERS = 128  # held to fewer, some variants spill
 
 
@@ -122,9 +125,17 @@ class Fit:
         edges = self.block_tiles * (warps * TILE_SETUP + kernel.loads * self._load() + storing)
         loop = self.block_tiles * (kernel.main_loop + reading)
         edges += self._filter()
-        return Work(
-            kernel.source, self.blocks, warps, self.resident, loop, edges, problem.operand_bytes
-        )
+        dram_bytes = problem.operand_bytes + self._cut_bytes()
+        return Work(kernel.source, self.blocks, warps, self.resident, loop, edges, dram_bytes)
+
+    def _cut_bytes(self) -> int:
+        """What DRAM loses where strips cut the rows of the output's planes."""
+        y, strips = self.problem.y, self.strips
+        if not self.output.pixel_columns:
+            return 0
+        starts_bytes = math.gcd(strips.width * y.dtype.itemsize, *y.taken_strides_bytes[:-1])
+        each = SPLIT_SECTOR_BYTES if starts_bytes % SECTOR_BYTES else CUT_BYTES
+        return math.prod(y.shape[:-1]) * (strips.count - 1) * each
 
     def _filter(self) -> Counts:
         """A resident filter passes through registers, an element at a time."""

@@ -6,10 +6,13 @@ from dataclasses import dataclass
 
 from gpuconv.core.axis import Axis, ceil_div
 from gpuconv.core.problem import Problem
+from gpuconv.core.target import SECTOR_BYTES
 from gpuconv.core.tensor import VECTOR_BYTES
+from gpuconv.families.common.output import has_pixel_columns
 from gpuconv.families.common.sm import BANK_VECTORS, WAVEFRONT_BYTES
 
 WIDTHS = (16, 32, 64, 128)  # of a strip, at most
+MOST_WHOLE_WIDTH = 256  # of planes that are also listed uncut
 MATRIX_ROWS = BANK_VECTORS  # of an ldmatrix, each a slot of 16 bytes
 
 
@@ -118,7 +121,13 @@ def _cuts(problem: Problem, tile_pixels: int) -> Iterator[_Cut]:
     rows, columns = problem.axes[-2:]
     whole = columns.output_size
     even_widths = (ceil_div(whole, ceil_div(whole, width)) for width in WIDTHS)
-    widths = {min(_at_least(width, 0, MATRIX_ROWS), whole) for width in even_widths}
+    if has_pixel_columns(problem):
+        # Two strips should not write one sector.
+        multiple = max(MATRIX_ROWS, SECTOR_BYTES // problem.y.dtype.itemsize)
+        other = min(whole, MOST_WHOLE_WIDTH)
+    else:
+        multiple = other = MATRIX_ROWS
+    widths = {min(_at_least(width, 0, multiple), whole) for width in (*even_widths, other)}
     if rows.output_size * WIDTHS[-1] < 2 * tile_pixels:
         widths.add(min(whole, tile_pixels))
     for width in sorted(widths, reverse=True):
