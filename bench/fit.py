@@ -22,10 +22,13 @@ from gpuconv.runtime.files import replace_file
 
 HELD_OUT_ONE_IN = 4  # layers
 # In the logarithm of a time: a larger error counts for less, since the model cannot explain all.
-TYPICAL_ERROR = 0.1
+TYPICAL_ERROR = 0.07
 # How hard the starting values pull, beside one timing. Coefficients that no timing tells of stay,
 # and a kernel's own factor takes only what the shared ones cannot explain.
 PULL, KERNEL_PULL = 0.03, 0.3
+# An error that all of a job's candidates share changes no choice, so only this much of it counts.
+COMMON_SHARE = 0.3
+STEP = 1e-3  # in the logarithm of a coefficient, for the derivatives
 
 SHARED = Coefficients._fields[:-1]
 
@@ -78,10 +81,10 @@ def read_jobs(path: Path) -> list[Job]:
 
 def fit(jobs: Sequence[Job], start: Coefficients) -> Coefficients:
     """Least squares in logarithms, so that a small layer counts as much as a large one."""
-    sources = sorted({work.source for job in jobs for each in job.launches for work in each})
+    timings = _Timings(jobs)
+    sources = sorted(set(timings.sources.tolist()))
     first = np.log([*start[:-1], *(start.kernels.get(source, 1) for source in sources)])
     pulls = np.array([PULL] * len(SHARED) + [KERNEL_PULL] * len(sources))
-    measured = np.log([time_us for job in jobs for time_us in job.measured_us])
 
     def coefficients(logarithms: Any) -> Coefficients:
         values = np.exp(logarithms).tolist()
@@ -90,14 +93,53 @@ def fit(jobs: Sequence[Job], start: Coefficients) -> Coefficients:
         return Coefficients(**shared, kernels={**start.kernels, **kernels})
 
     def errors(logarithms: Any) -> Any:
-        per = coefficients(logarithms)
-        estimated = np.log([time_us for job in jobs for time_us in job.estimates_us(per)])
-        return np.concatenate([estimated - measured, pulls * (logarithms - first)])
+        estimates_us = timings.totals_us(timings.launches_us(coefficients(logarithms)))
+        weighted = timings.weighted(np.log(estimates_us / timings.measured_us))
+        return np.concatenate([weighted, pulls * (logarithms - first)])
+
+    def derivatives(logarithms: Any) -> Any:
+        steps, now_us = STEP * np.eye(len(first)), timings.launches_us(coefficients(logarithms))
+        moved_us = [
+            timings.launches_us(coefficients(logarithms + it)) for it in steps[: len(SHARED)]
+        ]
+        # A launch has one kernel, so one pass moves all their factors.
+        all_us = timings.launches_us(coefficients(logarithms + steps[len(SHARED) :].sum(axis=0)))
+        moved_us += [np.where(timings.sources == source, all_us, now_us) for source in sources]
+        changes = (np.log(timings.totals_us(it) / timings.totals_us(now_us)) for it in moved_us)
+        return np.vstack(
+            [np.column_stack([*map(timings.weighted, changes)]) / STEP, np.diag(pulls)]
+        )
 
     # The rate of a math unit shows only while that unit is the busiest, so these start too slow.
     guess = first + [0.5 * name.endswith("_cycle") for name in (*SHARED, *sources)]
-    solution = least_squares(errors, guess, loss="soft_l1", f_scale=TYPICAL_ERROR, ftol=1e-4)
-    return coefficients(solution.x)
+    robustly = {"loss": "soft_l1", "f_scale": TYPICAL_ERROR, "ftol": 1e-4}
+    return coefficients(least_squares(errors, guess, derivatives, **robustly).x)
+
+
+class _Timings:
+    """The candidates of all jobs in one row, and their launches in another."""
+
+    def __init__(self, jobs: Sequence[Job]) -> None:
+        plans = [(job, launches) for job in jobs for launches in job.launches]
+        self._launches = [(work, job.target) for job, launches in plans for work in launches]
+        self._plan_of = np.repeat(range(len(plans)), [len(launches) for _, launches in plans])
+        self._job_of = np.repeat(range(len(jobs)), [len(job.launches) for job in jobs])
+        self._overheads_us = np.array([job.overhead_us for job, _ in plans])
+        self.sources = np.array([work.source for work, _ in self._launches])
+        self.measured_us = np.concatenate([job.measured_us for job in jobs])
+        # The slower a candidate, the less it matters by how much.
+        self._weights = np.array([min(job.measured_us) for job, _ in plans]) / self.measured_us
+
+    def launches_us(self, per: Coefficients) -> Any:
+        return np.array([estimate_us(work, target, per) for work, target in self._launches])
+
+    def totals_us(self, launches_us: Any) -> Any:
+        return self._overheads_us + np.bincount(self._plan_of, launches_us)
+
+    def weighted(self, errors: Any) -> Any:
+        squares = self._weights**2
+        common = np.bincount(self._job_of, squares * errors) / np.bincount(self._job_of, squares)
+        return self._weights * (errors - (1 - COMMON_SHARE) * common[self._job_of])
 
 
 def describe(jobs: Sequence[Job], per: Coefficients) -> str:

@@ -44,7 +44,7 @@ from gpuconv.runtime.files import locked, replace_file
 from gpuconv.runtime.timing import Timing, time_call
 
 SURVEY_FILE = "survey.json.gz"
-OUTCLASSED_FACTOR = 3  # times the default's estimate
+OUTCLASSED_FACTOR = 2  # times the default's estimate
 BUDGET_US = 1_500  # for the samples of one candidate
 PICKS_PER_AXIS = 4
 # The catalogue is mostly forward layers at full precision, so every so many jobs also run as these.

@@ -20,7 +20,7 @@ COEFFICIENTS_FILE = Path(__file__).with_name("coefficients.json")
 class Coefficients(NamedTuple):
     """The cycles of an SM that one of each feature takes, unless said otherwise."""
 
-    launch_us: float  # between two kernels on one stream
+    launch_us: float  # before a plan's first kernel, or an ordinary later one
     dependent_launch_us: float  # and before a programmatic dependent launch, from sm_90
     fma_cycle: float
     mma_cycle: float
@@ -35,7 +35,7 @@ class Coefficients(NamedTuple):
     barrier: float
     dram: float  # times the microseconds at the data sheet's bandwidth
     depthwise_dram: float
-    kernels: Mapping[str, float]  # a factor on all of a kernel's time but its launch; by default 1
+    kernels: Mapping[str, float]  # a factor on the cycles of a kernel's SMs; by default 1
 
 
 @functools.cache
@@ -70,7 +70,7 @@ def estimate_us(work: Work, target: Target, per: Coefficients | None = None) -> 
     dram_us = dram_bytes * target.repeats / (1e3 * target.dram_gb_per_s)
     dram_us *= per.depthwise_dram if is_depthwise else per.dram
     gap_us = per.dependent_launch_us if is_dependent else per.launch_us
-    return gap_us + per.kernels.get(source, 1) * _overlapped(sm_us, dram_us)
+    return gap_us + _overlapped(per.kernels.get(source, 1) * sm_us, dram_us)
 
 
 def floor_us(source: str, per_term: Counts, terms: int, target: Target) -> float:
