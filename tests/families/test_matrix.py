@@ -113,7 +113,7 @@ def smaller_than(scenario):
         for small in dict.fromkeys(each.shrunk(flops) for each in (case.with_batch(1), case)):
             for sm_count in (1, 2, 4, 12, 40, None):
                 yield replace(scenario, case=replace(small, sm_count=sm_count))
-    # The blocks of a cluster that share their input each need a tile of output channels.
+    # The widest tiles are chosen only where the output channels fill them.
     small = case.with_batch(1).shrunk(2e8)
     wide = replace(small, w_shape=(case.w_shape[0], *small.w_shape[1:]))
     yield from (replace(scenario, case=replace(wide, sm_count=count)) for count in (2, 4, 8, 12))

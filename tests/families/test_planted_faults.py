@@ -46,44 +46,18 @@ BF16X6_FAULTS = {
     ),
 }
 
-PAIR, SPLIT = Tile(64, 128, False, filter_sharers=2), Tile(64, 128, False, splits=4)
 CLUSTER_FAULTS = {
-    "no wait for the other block's mbarriers": (
-        PAIR,
-        "wgmma.cu",
-        "(SHARERS > 1) {",
-        "(false) {",
-        "init",
-    ),
-    "no fence after their init": (PAIR, "stage_ring.cuh", "ptx::fence_mbarrier_init()", "", "init"),
-    "an exit before the last release": (
-        PAIR,
-        "wgmma.cu",
-        "? STAGES : 0",
-        "? 2 : 0",
-        "may have exited",
-    ),
-    "a release to the wrong block": (
-        PAIR,
-        "stage_ring.cuh",
-        "(empty(), lane())",
-        "(empty(), ptx::cluster_ctarank())",
-        "race|count towards",
-    ),
-    "both load the same half": (PAIR, "wgmma.cu", "BLOCKS > 1 ? ptx", "BLOCKS > 2 ? ptx", "race"),
-    "sums left in a ring in use": (SPLIT, "split_output.cuh", "ptx::bar_sync<", "// <", "wgmma"),
+    "sums left in a ring in use": ("split_output.cuh", "ptx::bar_sync<", "// <", "wgmma"),
     "sums that are never released": (
-        SPLIT,
         "split_output.cuh",
         "leave(acc);\n    ptx::barrier_cluster_arrive",
         "leave(acc);\n    ptx::barrier_cluster_arrive_relaxed",
         "race",
     ),
     "an exit while others read": (
-        SPLIT,
         "split_output.cuh",
-        "const {\n    ptx::barrier_cluster_arrive",
-        "const {\n    ptx::barrier_cluster_arrive_relaxed",
+        "add_up(sums);\n      ptx::barrier_cluster_arrive",
+        "add_up(sums);\n      ptx::barrier_cluster_arrive_relaxed",
         "may have exited",
     ),
 }
@@ -165,7 +139,7 @@ def test_the_emulator_catches_in_float32_on_wgmma(plant, fault):
 
 @pytest.mark.parametrize("fault", CLUSTER_FAULTS)
 def test_the_emulator_catches_in_a_cluster(plant, fault):
-    tile, *edit, complaint = CLUSTER_FAULTS[fault]
+    tile, (*edit, complaint) = Tile(64, 128, ping_pong=False, splits=4), CLUSTER_FAULTS[fault]
     plant(*edit)
     device, arguments = Emulated("sm_90"), layer("float16", (1, 64, 9, 11), (128, 64, 3, 3))
     with pytest.raises(EmulationError, match=complaint):

@@ -1,4 +1,4 @@
-"""wgmma's clusters: blocks that multicast an operand, and blocks that split GEMM K."""
+"""wgmma's clusters, whose blocks split GEMM K."""
 
 from dataclasses import replace
 
@@ -18,13 +18,9 @@ from tests.devices import Emulated, device_for
 from tests.families.hopper.layers import layer, plan_with
 from tests.families.hopper.test_wgmma import with_epilogue
 
-SHARED_W = Tile(64, 128, ping_pong=False, filter_sharers=2)
-PING_PONG = Tile(192, 64, ping_pong=True, filter_sharers=2)
-SHARED_X = Tile(128, 128, ping_pong=False, input_sharers=2)
 SPLIT = Tile(112, 128, ping_pong=False, splits=4)
-KINDS = pytest.mark.parametrize(
-    "tile", [SHARED_W, PING_PONG, SHARED_X, SPLIT], ids=lambda tile: tile.name
-)
+ONE_CONSUMER = Tile(64, 64, ping_pong=False, splits=4)
+KINDS = pytest.mark.parametrize("tile", [SPLIT, ONE_CONSUMER], ids=lambda tile: tile.name)
 
 
 @pytest.fixture
@@ -40,16 +36,6 @@ def check(tile, device, sm_count=2, **arguments):
 
 def test_each_tile_has_a_name_of_its_own():
     assert len({tile.name for tile in TILES}) == len(TILES)
-
-
-@pytest.mark.parametrize("tile", [SHARED_W, PING_PONG, SHARED_X], ids=lambda tile: tile.name)
-@pytest.mark.parametrize(("pixel_tiles", "sm_count"), [(1, 2), (2, 3), (3, 2), (5, 4), (7, 2)])
-def test_any_count_of_tiles_on_any_count_of_sms(device, tile, pixel_tiles, sm_count):
-    """The last tile has three pixels, so the second half of a shared input has none."""
-    width, outputs = (pixel_tiles - 1) * tile.pixels + 3, tile.input_sharers * tile.channels - 8
-    arguments = layer("float16", (1, 64, 1, width), (outputs, 64, 1, 3), padding=(0, 1))
-    plan = check(tile, device, sm_count, **with_epilogue(arguments, "channels_last"))
-    assert plan.main_launch.grid[0] in (2, 4)
 
 
 @KINDS
@@ -72,15 +58,12 @@ def test_a_cluster_finds_the_windows_of_any_geometry_and_group(device, tile, ran
         check(tile, device, sm_count=4, **arguments)
 
 
-@pytest.mark.parametrize(
-    ("tile", "x_reads", "w_reads"), [(SHARED_W, 2, 2), (SHARED_X, 1, 2), (SPLIT, 2, 3)], ids=str
-)
-def test_a_cluster_reads_what_it_shares_once(tile, x_reads, w_reads):
-    """Lone blocks read w for each tile of pixels, and x for each tile of channels."""
+def test_a_cluster_reads_the_operands_of_its_tile_once():
+    """So w is read for each tile of pixels, and x for each tile of channels."""
     device, arguments = Emulated("sm_90"), layer("float16", (1, 512, 16, 16), (256, 512, 1, 1))
-    check(tile, device, **arguments)
+    check(SPLIT, device, **arguments)
     read_bytes = device.launches[-1].counters.global_loads.bytes_used
-    assert read_bytes == x_reads * arguments["x"].nbytes + w_reads * arguments["w"].nbytes
+    assert read_bytes == 2 * arguments["x"].nbytes + 3 * arguments["w"].nbytes
 
 
 @pytest.mark.parametrize("inputs", [8 * 64, 8 * 64 + 16, 10 * 64 + 8, 11 * 64])
@@ -127,12 +110,10 @@ def test_a_nan_stays_in_its_windows(device, tile):
     check(tile, device, **arguments)
 
 
-@pytest.mark.parametrize(
-    ("tile", "opcode"), [(SHARED_X, "UTMALDG.4D.IM2COL.MULTICAST"), (SPLIT, "UCGABAR_ARV")]
-)
-def test_the_disassembly_has_a_cluster_s_instructions(device, tile, opcode):
+@KINDS
+def test_the_disassembly_has_a_cluster_s_instructions(device, tile):
     plan = plan_with(tile, device, **layer("float16", (2, 64, 9, 9), (136, 64, 3, 3)))
-    assert opcode in disassemble(plan.main_launch.kernel)
+    assert "UCGABAR_ARV" in disassemble(plan.main_launch.kernel)
 
 
 @pytest.mark.parametrize(
@@ -143,15 +124,9 @@ def test_clusters_fit_however_the_sms_lie(sm_count, cluster, blocks):
     assert resident_blocks(cluster, replace(typical_target("sm_90"), sm_count=sm_count)) == blocks
 
 
-@pytest.mark.parametrize(
-    ("x_shape", "outputs", "name"),
-    [
-        ((64, 56, 56, 128), 128, "shared_w"),
-        ((64, 28, 28, 512), 512, "shared_x"),
-        ((16, 14, 14, 512), 512, "split4"),
-    ],
-)
-def test_the_planner_takes_each_kind(x_shape, outputs, name):
-    w_shape = (outputs, x_shape[-1], 3, 3)
-    problem, target = describe_call(x_shape, w_shape, "float16", stride=2, padding=1, layout="NHWC")
-    assert name in best_of(running(wgmma.SPEC, list_plans(problem, target, "wgmma"))).candidate
+@pytest.mark.parametrize(("batch", "is_split"), [(1, True), (64, False)])
+def test_the_planner_splits_only_where_pixels_are_few(batch, is_split):
+    shapes = (batch, 14, 14, 512), (512, 512, 3, 3)
+    problem, target = describe_call(*shapes, "float16", stride=2, padding=1, layout="NHWC")
+    best = best_of(running(wgmma.SPEC, list_plans(problem, target, "wgmma")))
+    assert ("split" in best.candidate) == is_split

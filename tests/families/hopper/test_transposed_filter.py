@@ -50,7 +50,7 @@ def check_in_place(device, plans, call):
 def every_tile():
     """Those with another way to cut the filter into copies run each time."""
     for tile in TILES:
-        is_usual = tile.name not in ("shared_w_192x192", "shared_w_192x64", "split4_64x128")
+        is_usual = tile.name not in ("192x192", "192x64", "128x256", "split4_64x128")
         yield pytest.param(tile, id=tile.name, marks=[pytest.mark.thorough] * is_usual)
 
 

@@ -22,13 +22,15 @@ from tests.devices import device_for
 from tests.families.hopper.layers import layer, plan_with, plans_with, unspilled
 
 SMALL = Tile(64, 128, ping_pong=True)
-THREE_CONSUMERS = Tile(192, 192, ping_pong=False, filter_sharers=2)
+THREE_CONSUMERS = Tile(192, 192, ping_pong=False)
 # For each way that the registers are shared, the tile with the most accumulators.
 CROWDED = (
     THREE_CONSUMERS,
-    Tile(256, 128, ping_pong=False, filter_sharers=2),
-    Tile(192, 64, ping_pong=True, filter_sharers=2),
-    Tile(224, 128, ping_pong=False, splits=4),
+    Tile(256, 128, ping_pong=False),
+    Tile(192, 64, ping_pong=True),
+    Tile(128, 256, ping_pong=False),
+    Tile(128, 128, ping_pong=True),
+    Tile(128, 64, ping_pong=False, splits=4),
 )
 
 
@@ -63,7 +65,7 @@ def stores_through_tma(plan):
 @pytest.mark.parametrize("tile", TILES, ids=lambda tile: tile.name)
 def test_every_tile_with_ragged_ends_and_several_tiles_a_block(device, tile, way_out):
     dtype = ("float16", "bfloat16", "float32")[TILES.index(tile) % (2 if way_out == "TMA" else 3)]
-    outputs = 264 if tile.input_sharers == 1 else 408  # which makes whole pairs of tiles
+    outputs = 264
     arguments = layer(dtype, (5, 72, 11, 8), (outputs, 72, 2, 3), padding=1)
     if way_out == "TMA":
         arguments |= {"bias": integers((outputs,), "float32", 3), "activation": "relu6"}

@@ -264,7 +264,7 @@ def test_the_estimate_counts_what_the_kernel_does(view):
     (plan,) = patch_plans_with([tile], device, sm_count=4, **arguments)
     run_plan(device, plan, **arguments)
     counters, counts = device.launches[-1].counters, plan.main_launch.work.main_loop
-    loads = counters.executed("ld.global") + counters.executed("cp.async.cg")
+    loads = counters.executed("ld.global") + counters.executed("cp.async.ca")
     assert 0.75 < loads / (4 * counts.accesses) <= 1
     assert counters.shared_wavefronts <= 1.05 * counters.ideal_shared_wavefronts
     # The estimate also counts the cells of padding, which are not read.

@@ -11,7 +11,8 @@ from gpuconv.api.calls import describe_call
 from gpuconv.core.plan import Box, Column
 from gpuconv.families.common.index import Index
 from gpuconv.families.hopper import wgmma_wgrad
-from gpuconv.families.hopper.wgmma_wgrad import TILES, WgradTile
+from gpuconv.families.hopper.tiles import Tile
+from gpuconv.families.hopper.wgmma_wgrad import TILES
 from gpuconv.planner.choose import choose_plan, list_plans
 from tests.arrays import VIEWS, lay_out, poisoned
 from tests.candidates import check_plans, expected_of, runs
@@ -19,8 +20,8 @@ from tests.devices import device_for
 from tests.families.spills import check_without_spills
 from tests.families.wgrads import random_call, weight_gradient
 
-PLAIN = WgradTile(192, 64, ping_pong=False)
-SPLIT = WgradTile(64, 64, ping_pong=False, splits=8)
+PLAIN = Tile(192, 64, ping_pong=False)
+SPLIT = Tile(64, 64, ping_pong=False, splits=8)
 LARGEST = TILES[0]
 LAST = "channels_last"
 

@@ -129,7 +129,7 @@ def test_the_first_use_check_has_every_variant_of_wgmma(sm_count):
         if (scenario.dtype_name, scenario.layout) == ("float16", "NHWC"):
             best.setdefault((scenario.case.name, plan.main_launch.kernel.source), plan)
     variants = [constants_of(plan) for plan in running(wgmma.SPEC, best.values())]
-    names = ["PING_PONG", "THREADS", "FILTER_SHARERS", "INPUT_SHARERS", "SPLITS"]
+    names = ["PING_PONG", "THREADS", "PLANAR", "SPLITS"]
     names += ["IM2COL", "TRANSPOSED_FILTER", "TMA_STORES"]
     assert [name for name in names if len({each[name] for each in variants}) < 2] == []
     variants = [constants_of(plan) for plan in running(wgmma_patch.SPEC, best.values())]
