@@ -19,6 +19,7 @@ from gpuconv.harness.validation.scenario import Scenario
 from gpuconv.planner.cost import COEFFICIENTS_FILE, coefficients_of, estimate_us
 from tests.harness.benchmark.reports import report, row, timed
 from tests.harness.benchmark.test_reports import FORMAT_1
+from tests.round_figures import ROUND_SM_90
 
 H100, SHIPPED, OVERHEAD_US = typical_target("sm_90"), coefficients_of("sm_90"), 1.5
 CHANGED = {
@@ -30,7 +31,7 @@ CHANGED = {
     "round_trip": 900,
     "dram": 1.5,
 }
-TRUTH = SHIPPED._replace(**CHANGED, kernels={"patch.cu": 1.4, "wgmma_patch.cu": 1.3})
+TRUTH = ROUND_SM_90._replace(**CHANGED, kernels={"patch.cu": 1.4, "wgmma_patch.cu": 1.3})
 LAYERS = "resnet50+vgg16[:4]+mobilenetv2[:10]+imaging[:4]+weight-gradients[:6]"
 
 
@@ -41,7 +42,7 @@ def made_up_rows(cases=LAYERS, noise=0.03):
         dtype, layout = ("float16", "float16", "float32")[at % 3], ("NHWC", "NCHW")[at % 2]
         plans = Scenario(case, dtype, layout, "integers").plans(H100)
         candidates = []
-        for plan in sorted(plans, key=lambda plan: plan.estimated_us)[:24:2]:
+        for plan in sorted(plans, key=lambda plan: plan.estimated_us)[:24]:
             true_us = OVERHEAD_US + sum(estimate_us(it.work, H100, TRUTH) for it in plan.launches)
             outcome = timed(true_us * random.lognormal(0, noise))
             candidates.append(replace(candidate_of(plan), outcome=outcome))
@@ -64,7 +65,7 @@ def test_the_saved_features_give_the_planner_s_estimates(tmp_path):
 
 def test_it_recovers_known_coefficients_and_chooses_better_on_unseen_layers(tmp_path):
     jobs = fit.read_jobs(saved(tmp_path))
-    fitted = fit.fit([job for job in jobs if not job.is_held_out], SHIPPED)
+    fitted = fit.fit([job for job in jobs if not job.is_held_out], ROUND_SM_90)
     assert {name: getattr(fitted, name) for name in CHANGED} == pytest.approx(CHANGED, rel=0.1)
     assert fitted.kernels["patch.cu"] == pytest.approx(1.4, rel=0.1)
     assert fitted.kernels["wgmma_patch.cu"] == pytest.approx(1.3, rel=0.1)
@@ -77,7 +78,7 @@ def test_it_recovers_known_coefficients_and_chooses_better_on_unseen_layers(tmp_
 
     assert loss(TRUTH) == 1
     assert loss(fitted) < 1.003
-    assert loss(SHIPPED) > 1.01
+    assert loss(ROUND_SM_90) > 1.01
 
 
 def test_only_write_changes_the_data_and_only_that_architecture(tmp_path, monkeypatch, capsys):

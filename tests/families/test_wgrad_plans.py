@@ -8,6 +8,7 @@ import pytest
 
 from bench.disassembly import main_loop_of
 from gpuconv.api.calls import describe_call
+from gpuconv.core.target import typical_target
 from gpuconv.families.depthwise import narrow_wgrad
 from gpuconv.families.hopper import wgmma_bf16x6, wgmma_wgrad
 from gpuconv.families.igemm import mma, mma_wgrad, simt_wgrad
@@ -81,8 +82,8 @@ def test_real_layers_fill_the_gpu_on_the_kernel_made_for_them(
     x_shape, w_shape, dtype, spec, layout
 ):
     problem, target = layer(x_shape, w_shape, dtype, layout, padding="same")
-    if spec == mma.SPEC:  # as on the other architectures
-        target = replace(target, disabled=frozenset({"wgmma"}))
+    if spec == mma.SPEC:
+        target = typical_target("sm_80")  # which has no wgmma
     launch = default_plan(problem, target).main_launch
     assert launch.kernel.source == spec.source
     assert math.prod(launch.grid) >= 0.9 * target.sm_count

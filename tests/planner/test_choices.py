@@ -163,7 +163,8 @@ def test_stems_have_their_own_kernels(layout):
     few_inputs = [case for case in of_kinds("stem") if case.w_shape[1] <= 5]
     assert strays(few_inputs, {"stem", "depthwise"}, "float16", layout) == {}
     few_outputs = [case for case in of_kinds("stem") if case.w_shape[0] <= 8]
-    assert strays(few_outputs, {"stem", "patch"}, "float16", layout) == {}
+    others = strays(few_outputs, {"stem", "patch"}, "float16", layout)
+    assert all("col2im" in name for name in others.values())  # whose taps fill a GEMM's tile
     assert strays(few_outputs, {"stem"}, "float32", layout) == {}
 
 

@@ -12,7 +12,7 @@ from bench.variants import training
 from gpuconv.api.calls import describe_call
 from gpuconv.core.target import typical_target
 from gpuconv.families.common.workspace import Workspace
-from gpuconv.families.hopper import wgmma, wgmma_wgrad
+from gpuconv.families.hopper import wgmma
 from gpuconv.planner.choose import default_plan, list_plans
 from gpuconv.planner.registry import FAMILIES
 from gpuconv.planner.rewrites import Rewritten
@@ -72,20 +72,9 @@ def test_wgmma_supersedes_no_family_where_it_is_slow(x, w, options):
     assert loss(*describe_call(x, w, "float16", arch="sm_90", **options)) <= 1.2
 
 
-@pytest.mark.parametrize(
-    ("w", "options", "spec"),
-    [
-        ((64, 256, 1, 1), {}, wgmma.SPEC),
-        (
-            (64, 256, 1, 1),
-            {"grad_y": (32, 64, 56, 56), "operation": "grad_weight"},
-            wgmma_wgrad.SPEC,
-        ),
-    ],
-    ids=["fprop", "wgrad"],
-)
-def test_a_repack_that_cannot_pay_is_left_to_the_tuner(w, options, spec):
-    problem, _ = describe_call(PLANES, w, "float16", **options)
+def test_a_repack_that_cannot_pay_is_left_to_the_tuner():
+    """TMA cannot read planes of 54 x 54 in place."""
+    spec, (problem, _) = wgmma.SPEC, describe_call((32, 256, 54, 54), (64, 256, 1, 1), "float16")
     short = Rewritten(problem, H100.shortlisting, Workspace()).candidates(FAMILIES["wgmma"])
     assert spec.source not in {step.work.source for each in short for step in each.steps}
     assert default_plan(problem, H100, "wgmma").algorithm == "wgmma"

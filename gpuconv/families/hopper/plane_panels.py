@@ -6,10 +6,10 @@ from typing import Self
 from gpuconv.core.axis import Axis, ceil_div
 from gpuconv.core.plan import Box, TensorMap
 from gpuconv.core.problem import Problem
-from gpuconv.core.tensor import Tensor
+from gpuconv.core.tensor import VECTOR_BYTES, Tensor
 from gpuconv.families.common.index import Divisor, Index
 from gpuconv.families.common.structs import Struct
-from gpuconv.families.hopper.tensor_maps import LINE_BYTES, tiled_map
+from gpuconv.families.hopper.tensor_maps import LINE_BYTES, MAX_SIZE, tiled_map
 
 ITEM_BYTES = 2  # wgmma transposes no other
 PANEL_PIXELS = PANEL_CHANNELS = LINE_BYTES // ITEM_BYTES
@@ -42,7 +42,13 @@ def planes_map(tensor: Tensor, groups: int | None = None) -> TensorMap | None:
     """Of (pixel, channel, image), or with `groups` (pixel, channel of the group, group, image)."""
     images, channels, *image = tensor.shape
     plane, (image_bytes, channel_bytes, *_) = math.prod(image), tensor.strides_bytes
-    if plane < 2 or tensor.contiguous_run(range(2, len(tensor.shape))) < plane:
+    # A store that TMA clips within a vector writes the rest of that vector too.
+    is_ragged = plane * ITEM_BYTES % VECTOR_BYTES != 0
+    if (
+        is_ragged
+        or not 0 < plane <= MAX_SIZE
+        or tensor.contiguous_run(range(2, len(tensor.shape))) < plane
+    ):
         return None
     axes = [(channels, channel_bytes), (images, image_bytes)]
     if groups:

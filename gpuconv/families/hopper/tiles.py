@@ -85,6 +85,7 @@ TILES = (
     # For few pixels and a long GEMM K.
     Tile(64, 128, ping_pong=False, splits=4),
     Tile(128, 64, ping_pong=False, splits=4),
+    Tile(64, 64, ping_pong=False, splits=3),
     Tile(64, 64, ping_pong=False, splits=4, shortlisted=True),
     Tile(64, 64, ping_pong=False, splits=8),
 )

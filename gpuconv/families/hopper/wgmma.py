@@ -235,7 +235,7 @@ class _PersistentGemm:
         pixels, channels = min(tile.pixels, problem.pixels), min(tile.channels, problem.w.shape[0])
         line_bytes = self.k_iterations * LINE_BYTES
         input_bytes = pixels * line_bytes * (IM2COL_COST if self.taps > 1 else 1)
-        zero_bytes = tile.channels * line_bytes - channels * k_bytes
+        zero_bytes = tile.channels * (line_bytes - k_bytes)
         if problem.groups == 1:  # or else a line of the input runs on into the next group
             zero_bytes += pixels * (line_bytes - k_bytes)
         multiply_adds = tile.pixels * tile.channels * k_bytes / 2

@@ -43,7 +43,6 @@ from gpuconv.families.hopper.plane_panels import (
 from gpuconv.families.hopper.slabs import Slabs, SlabsConfig
 from gpuconv.families.hopper.tensor_maps import LINE_BYTES, broken_limit, input_map, make_readable
 from gpuconv.families.hopper.tiles import BAND_CHANNELS, Tile
-from gpuconv.families.igemm.mma_wgrad import reads_planes
 from gpuconv.families.split_k.choose import best_split
 from gpuconv.families.split_k.destination import Destination, room_bytes
 from gpuconv.families.split_k.wgrad_reduce import reduce_us
@@ -56,7 +55,6 @@ PANEL_CHANNELS = BAND_CHANNELS
 GROUP_MULTIPLE = VECTOR_BYTES // ITEM_BYTES  # TMA starts on a vector
 MOST_ACCUMULATORS_BESIDE_SHORT_RUNS = 128  # of a thread, set so that ptxas reports no spill
 MOST_CANDIDATES = 5  # each is a kernel more to compile, tune and validate
-LEAST_REPACKED_TERMS = 512  # for each element of x and grad_y, from which wgmma may repay a repack
 
 
 # A tile's pixels are the GEMM's columns (c, r, s), of which nine taps make multiples of 192.
@@ -99,8 +97,6 @@ def candidates(
 ) -> Iterator[Candidate]:
     problem = problem.without_skipped_inputs()
     is_planar = are_planar(problem)
-    if target.shortlists and not is_planar and _repacks_never_pay(problem):
-        return
     readable = partial(make_readable, keeps_input=is_planar, keeps_filter=True)
     x, x_copies = readable(_reading(problem.x, problem.axes, problem), target, workspace)
     grad_y, grad_y_copies = readable(_reading_grad_y(problem), target, workspace)
@@ -112,12 +108,6 @@ def candidates(
 
 
 SPEC = Spec(SOURCE, candidates, "grad_weight", wgmma.applies, refusal, wgmma.least_per_term)
-
-
-def _repacks_never_pay(problem: Problem) -> bool:
-    """mma.cu reads these planes in place, and with so few channels memory is the limit."""
-    inputs, outputs = problem.group_inputs, problem.group_outputs
-    return reads_planes(problem) and inputs * outputs < LEAST_REPACKED_TERMS * (inputs + outputs)
 
 
 def _reading(operand: Tensor, axes: tuple[Axis, ...], problem: Problem) -> Problem:

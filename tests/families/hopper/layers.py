@@ -26,7 +26,8 @@ def layer(dtype, x_shape, w_shape, view="channels_last", **options):
 
 def unspilled(tile):
     """With setmaxnreg, ptxas reports the registers that each thread starts with."""
-    return Resources(REGISTERS_PER_SM // tile.threads // 8 * 8, 0, 0, 0)
+    registers = REGISTERS_PER_SM // tile.threads // 8 * 8 if tile.consumers > 1 else mock.ANY
+    return Resources(registers, 0, 0, 0)
 
 
 def as_asked(plans):

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from bench.disassembly import resources_of
+from gpuconv.api.calls import describe_call
 from gpuconv.families.hopper import wgmma, wgmma_wgrad
-from gpuconv.families.hopper.plane_panels import PANEL_PIXELS
+from gpuconv.families.hopper.plane_panels import PANEL_PIXELS, are_planar
 from gpuconv.families.hopper.tiles import TILES
 from tests.arrays import assert_identical, integers, poisoned
 from tests.candidates import check_plans, expected_of, plans_for, ranked, run_plan
@@ -92,14 +93,32 @@ def test_a_nan_stays_in_its_group(device, operation):
     [
         {"x": integers((3, 72, 7, 7), "float16")},
         {"x": integers((3, 72, 9, 16), "float16")[..., :8]},
+        {
+            "x": integers((3, 72, 1, 24), "float16")[..., :21],
+            "out": poisoned((3, 136, 1, 24), "float16")[..., :21],
+        },
         {"stride": 2},
         {"padding": ((0, 1), (0, 0))},
         {"out": poisoned((3, 9, 8, 136), "float16").transpose(0, 3, 1, 2)},
         {"groups": 3, "w": integers((135, 24, 1, 1), "float16")},
     ],
-    ids=["odd-plane", "rows-apart", "stride", "padding", "channels-last-out", "groups-mid-step"],
+    ids=[
+        "odd-plane",
+        "rows-apart",
+        "ends-mid-vector",
+        "stride",
+        "padding",
+        "channels-last-out",
+        "groups-mid-step",
+    ],
 )
 def test_what_no_map_describes_takes_another_way(device, change):
     arguments = call() | change
     assert not planar_plans(device, **arguments)
     check_plans(device, ranked(plans_for(device, "wgmma", **arguments))[:1], **arguments)
+
+
+@pytest.mark.parametrize(("side", "fits"), [(46336, True), (46344, False)])
+def test_a_plane_s_coordinates_must_fit_an_int(side, fits):
+    problem, _ = describe_call((1, 8, side, side), (8, 8, 1, 1), "float16")
+    assert are_planar(problem) == fits

@@ -65,8 +65,11 @@ def stores_through_tma(plan):
 @pytest.mark.parametrize("tile", TILES, ids=lambda tile: tile.name)
 def test_every_tile_with_ragged_ends_and_several_tiles_a_block(device, tile, way_out):
     dtype = ("float16", "bfloat16", "float32")[TILES.index(tile) % (2 if way_out == "TMA" else 3)]
-    outputs = 264
-    arguments = layer(dtype, (5, 72, 11, 8), (outputs, 72, 2, 3), padding=1)
+    # All of a split's clusters must fit the GPU at once, and each block needs its k-iterations.
+    inputs, outputs = (72, 264) if tile.splits == 1 else (136, tile.channels + 8)
+    arguments = layer(
+        dtype, (5 if tile.splits == 1 else 3, inputs, 11, 8), (outputs, inputs, 2, 3), padding=1
+    )
     if way_out == "TMA":
         arguments |= {"bias": integers((outputs,), "float32", 3), "activation": "relu6"}
     else:

@@ -127,7 +127,7 @@ def test_a_deep_layer_with_few_pixels_is_split(device, sizes):
 
 
 def test_the_planner_prefers_it_to_a_transposing_pass():
-    plan = gpuconv.plan_conv2d((32, 256, 56, 56), (64, 256, 1, 1), "float16")
+    plan = gpuconv.plan_conv2d((32, 256, 56, 56), (64, 256, 1, 1), "float16", arch="sm_80")
     assert (plan.algorithm, plan.workspace_bytes) == ("pointwise", 0)
 
 

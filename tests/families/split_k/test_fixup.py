@@ -81,6 +81,9 @@ def test_both_gradients(operation, algorithm, dtype):
         x, w, grad_y = integers((4, 24, 32, 32), dtype, 1), (40, 24, 3, 3), (4, 40, 16, 16)
     arguments = {"x": x, "w": w, "grad_y": integers(grad_y, dtype, 2), "stride": 2, "padding": 1}
     arguments["operation"] = operation
+    if operation == "grad_weight":  # in any other order it stores single weights, which never pays
+        arguments["out"] = expected_of(**arguments)
+        arguments |= {it: lay_out(arguments[it], "channels_last") for it in ("x", "grad_y", "out")}
     check_without_spills(device, [fixup_plan(device, algorithm, **arguments)], **arguments)
 
 

@@ -91,7 +91,7 @@ def test_the_first_use_check_runs_each_case_once_and_every_kernel_of_the_family(
     sources = {plan.main_launch.kernel.source for job in jobs for plan in job.plans}
     assert sources == {spec.source for spec in FAMILIES["wgmma"].specs}
     wgrads = " ".join(p.candidate for job in jobs for p in job.plans if "wgrad" in p.candidate)
-    assert all(kind in wgrads for kind in ("split", "shared", "partials"))
+    assert all(kind in wgrads for kind in ("split", "partials"))
 
 
 def test_a_pass_holds_for_that_model_and_build(store, monkeypatch):

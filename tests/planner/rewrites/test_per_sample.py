@@ -248,7 +248,7 @@ def test_other_ranks_types_and_padding(kernel, shapes, dtype, options):
     ("size", "w_shape", "groups", "algorithms"),
     [
         (56, (64, 64, 3, 3), 1, {"mma", "wgmma"}),
-        (28, (128, 128, 1, 1), 1, {"mma", "pointwise"}),
+        (28, (128, 128, 1, 1), 1, {"mma", "pointwise", "wgmma"}),
         (256, (3, 1, 21, 21), 3, {"depthwise"}),
         (31, (256, 1, 5, 5), 256, {"depthwise"}),
         (22, (1, 256, 6, 6), 1, {"stem"}),

@@ -38,9 +38,11 @@ class _Prepared:
         return any(step.copied == operand.pointer for step in copies)
 
     def estimate_us(self, first: Candidate) -> float:
-        """The time of the first part and all copies, if the other parts copy as the first does."""
-        repeated_us = (len(self.forwards) - 1) * total_us(_copies(first))
-        return total_us((*self.copies, *first.steps)) + repeated_us
+        """Of all parts, if the others copy as the first does and take as long for each term."""
+        first_terms, *other_terms = (each.y.size * each.gemm_k for each in self.forwards)
+        copying_us = total_us(_copies(first))
+        others_us = (first.estimated_us - copying_us) * sum(other_terms) / (first_terms or 1)
+        return total_us((*self.copies, *first.steps)) + len(other_terms) * copying_us + others_us
 
     def completed(self, first: Candidate) -> Candidate | None:
         if not all(self._others):

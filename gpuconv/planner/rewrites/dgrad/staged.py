@@ -16,7 +16,7 @@ from typing import Self
 from gpuconv.core.axis import ceil_div
 from gpuconv.core.dtypes import DType, sum_dtype
 from gpuconv.core.problem import Problem
-from gpuconv.core.target import Target
+from gpuconv.core.target import SECTOR_BYTES, Target
 from gpuconv.core.tensor import VECTOR_BYTES, Tensor, channels_last_order
 from gpuconv.families.common.phases import (
     Part,
@@ -36,6 +36,8 @@ from gpuconv.planner.rewrites.dgrad.unfolding import RemappedPart, TapsFastestPa
 
 MOST_PIECES, MOST_UNFOLDED_PIECES = 4, 16  # of the result; each takes as long to plan as the whole
 SPARE_BYTES = SCRATCH_ALLOWANCE_BYTES // 2
+# Rows of the scratch that strips may cut. They are whole sectors, which adds under 7% to them.
+WIDE_ROW_BYTES = 16 * SECTOR_BYTES
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,8 @@ class Staging:
             # A channel's pixels are one row of the GEMM, in whole vectors.
             rows = problem.x.shape[0] * math.prod(len(along[0].cells) for along in others)
             multiple = self._vector // math.gcd(self._vector, rows)
+            if len(last[0].cells) * self.dtype.itemsize >= WIDE_ROW_BYTES:
+                multiple = SECTOR_BYTES // self.dtype.itemsize
             last = with_cells(last, ceil_div(len(last[0].cells), multiple) * multiple)
         return [*others, last]
 
