@@ -23,12 +23,16 @@ def _show_version(is_wanted: bool) -> None:
 _VERSION = typer.Option("--version", callback=_show_version, help="Show the release and exit.")
 
 
+def escape_unencodable() -> None:
+    """A layer's name may have letters that the output's encoding lacks."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
 @app.callback()
 def main(version: Annotated[bool, _VERSION] = False) -> None:
     """Convolution for CuPy arrays on hand-written CUDA kernels."""
-    # A layer's name may have letters that the output's encoding lacks.
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    escape_unencodable()
 
 
 @app.command("info")

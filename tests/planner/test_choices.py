@@ -190,8 +190,9 @@ def test_a_padding_mode_keeps_a_layer_off_direct_and_adds_no_copy(dtype):
         choice = plans_of(replace(case, padding_mode="reflect"), dtype, "NCHW")[0]
         assert choice.algorithm != "direct", case.name
         more_bytes = choice.workspace_bytes - plain[choice.candidate].workspace_bytes
-        # col2im keeps sums for the padded columns too.
-        pad_share = sum(case.padding[-1]) / case.x_shape[-1] if "col2im" in choice.candidate else 0
+        # col2im keeps sums for the padded columns too, in whole sectors of eight.
+        columns = 8 * math.ceil(sum(case.padding[-1]) / 8)
+        pad_share = columns / case.x_shape[-1] if "col2im" in choice.candidate else 0
         assert 0 <= more_bytes <= pad_share * choice.workspace_bytes, case.name
 
 
