@@ -62,6 +62,7 @@ def test_remapping_64_bit_coordinates_leaves_only_tiles_that_do_not_spill(paddin
         ("NCHW", "float32-fast", "sm_80", "half vectors", 64, "stem_embedding_simt"),
         ("NCHW", "float32", "sm_86", "vectors", 64, "stem_embedding_simt"),
         ("NHWC", "float32", "sm_100", "vectors", 32, "mma_bf16x6_in_place"),
+        ("NCHW", "float32", "sm_120", "half vectors", 64, "stem_embedding_mma_bf16x6"),
         ("NHWC", "bfloat16-fast", "sm_120", "half vectors", 64, "direct"),
     ],
 )

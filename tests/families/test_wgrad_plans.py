@@ -14,10 +14,12 @@ from gpuconv.families.hopper import wgmma_bf16x6, wgmma_wgrad
 from gpuconv.families.igemm import mma, mma_wgrad, simt_wgrad
 from gpuconv.families.patch import patch_wgrad
 from gpuconv.planner.choose import default_plan, list_plans
+from gpuconv.planner.cost import estimate_us
 from tests.arrays import poisoned
 from tests.candidates import best_of, check_plans, id_of, running
 from tests.families.spills import assert_no_spills
 from tests.families.wgrads import check_best, random_call, wgrad_named
+from tests.round_figures import ROUND_SM_90
 
 
 @pytest.mark.parametrize("rank", [1, 2, pytest.param(3, marks=pytest.mark.thorough)])
@@ -134,7 +136,12 @@ def test_a_huge_remapped_volume_does_not_spill():
 )
 def test_the_main_loop_of_a_large_layer_is_mostly_products(family, dtype, opcode, least_share):
     problem, target = layer((32, 256, 56, 56), (256, 256, 3, 3), dtype, "NHWC", padding=1)
-    best = default_plan(problem, target, family, shortlists=False)
+    plans = list_plans(problem, target, family)
+    # At published rates, where the products and not the latencies decide.
+    best = min(
+        plans,
+        key=lambda it: sum(estimate_us(each.work, target, ROUND_SM_90) for each in it.launches),
+    )
     loop = main_loop_of(best.main_launch.kernel)
     assert loop[opcode] >= least_share * loop.total()
     assert not loop["MUFU"], "it divides"

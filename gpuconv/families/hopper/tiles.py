@@ -69,7 +69,7 @@ TILES = (
     Tile(256, 128, ping_pong=False, shortlisted=True),
     Tile(224, 128, ping_pong=False),
     Tile(192, 128, ping_pong=False, shortlisted=True),
-    Tile(112, 128, ping_pong=False, shortlisted=True),
+    Tile(112, 128, ping_pong=False),
     Tile(96, 128, ping_pong=False, shortlisted=True),
     Tile(128, 128, ping_pong=True),
     Tile(64, 128, ping_pong=True, shortlisted=True),

@@ -60,7 +60,7 @@ TILES = (
     Tile(256, 128, ping_pong=False),
     Tile(224, 128, ping_pong=False, shortlisted=True),
     Tile(192, 128, ping_pong=False),
-    Tile(96, 128, ping_pong=False, shortlisted=True),
+    Tile(96, 128, ping_pong=False),
     Tile(256, 64, ping_pong=True),
     Tile(224, 64, ping_pong=True, shortlisted=True),
     Tile(128, 64, ping_pong=True, shortlisted=True),

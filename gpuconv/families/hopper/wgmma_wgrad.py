@@ -68,7 +68,6 @@ TILES = (
     Tile(64, 64, ping_pong=False, shortlisted=True),
     # For fewer pixels, where a second launch would take as long as the first.
     Tile(128, 64, ping_pong=False, splits=3),
-    Tile(128, 64, ping_pong=False, splits=8),
     Tile(64, 64, ping_pong=False, splits=4, shortlisted=True),
     Tile(64, 64, ping_pong=False, splits=8, shortlisted=True),
 )

@@ -35,6 +35,7 @@ BASE_REGISTERS = 31
 COORDINATE_REGISTERS = 4  # more where windows are coordinates, not masks
 WIDE_REMAP_REGISTERS = 16  # more where 64-bit coordinates are remapped into the image
 WIDE_VOLUME_REGISTERS = 6  # more for each window of three axes, with 64-bit offsets
+SM_120_WIDE_REGISTERS = 8  # and for each window of any, where ptxas keeps more of them live
 RESIDUAL_REGISTERS = 80  # a batch of loads in the epilogue, with their addresses
 SAMPLE_REGISTERS = 6  # more where the pointers have moved, and so are no longer constants
 SPARE_REGISTERS = 10  # before the compiler is held to an occupancy
@@ -273,6 +274,8 @@ class GemmProblem:
                 in_loop += WIDE_REMAP_REGISTERS
             if len(self.problem.axes) == 3 and self._tap_masks:
                 in_loop += WIDE_VOLUME_REGISTERS * windows
+            if self.target.capability >= 120:
+                in_loop += SM_120_WIDE_REGISTERS * windows
         if not gemm.async_copies:
             piece_words = max(2, gemm.piece * self.problem.dtype.itemsize // WORD_BYTES)
             in_loop += gemm.pieces * (piece_words + 2 * (index_words - 1))

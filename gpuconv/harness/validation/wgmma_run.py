@@ -22,11 +22,12 @@ from gpuconv.runtime import gate
 # A race in a pipeline may show only when every SM is busy and each block takes many tiles. These
 # are 3x3 on 64 channels, 1x1 with a short GEMM K, 3x3 with a stride, with a long one, and on few
 # pixels. Then come a strided input gradient, a transposed convolution, a volume and a signal,
-# and the weight gradients of a pointwise and of two 3x3 layers.
+# and the weight gradients of two pointwise and two 3x3 layers.
 FULL_SIZE_CASES = (
     "resnet50/2+resnet50/3+resnet50/12+resnet50/16+resnet50/22"
     "+input-gradients/resnet50-12+decoders/1+volumes/4+signals/4"
     "+weight-gradients/resnet50-15+weight-gradients/resnet50-2+weight-gradients/resnet50-16"
+    "+weight-gradients/resnet50-3"
 )
 
 

@@ -56,7 +56,8 @@ def every_tile():
 
 @pytest.mark.parametrize("tile", list(every_tile()))
 def test_every_tile_reads_a_channels_last_filter_backwards(device, tile):
-    call = gradient((3, 200, 9, 8), (88, 200, 2, 3), "bfloat16", LAST, padding=1)
+    images, outputs = (1, 152) if tile.splits == 8 else (3, 88)  # few clusters, each with work
+    call = gradient((images, 200, 9, 8), (outputs, 200, 2, 3), "bfloat16", LAST, padding=1)
     call["w"] = lay_out(call["w"], LAST)
     plan = plan_with(tile, device, **call)
     check_in_place(device, [plan], call)

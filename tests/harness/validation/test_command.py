@@ -120,7 +120,7 @@ def test_a_report_that_cannot_be_written_stops_the_run_at_once(tmp_path):
 
 @pytest.mark.parametrize(
     ("every_tile", "most_kernels"),
-    [(False, 250), pytest.param(True, 750, marks=pytest.mark.thorough)],
+    [(False, 250), pytest.param(True, 800, marks=pytest.mark.thorough)],
 )
 def test_the_default_reaches_every_family_and_mode_with_few_kernels(every_tile, most_kernels):
     jobs = Request(every_tile=every_tile).jobs(EMULATOR)

@@ -142,6 +142,8 @@ def test_the_command_for_wgmma_reaches_every_tile_and_full_size():
     jobs = Request(algorithms=["wgmma"]).jobs(Device(H100, is_gpu=True))
     plans = [plan for job in jobs for plan in job.plans]
     sides = [f"{tile.name}x{tile_k}" for tile in TILES for tile_k in (32, 64)]
+    whole_panels = (tile for tile in TILES if tile.splits == 1 and tile.pixels % 64 == 0)
+    sides += [f"planar_{tile.name}x64" for tile in whole_panels]
     tiles = set(map(tile_of, plans))
     assert {it for it in tiles if "wgmma.cu" in it} == {f"wgmma.cu:{each}" for each in sides}
     assert tiles >= {f"wgmma_patch.cu:patch_{tile.name}x64" for tile in wgmma_patch.TILES}
