@@ -56,6 +56,16 @@ def test_remapping_64_bit_coordinates_leaves_only_tiles_that_do_not_spill(paddin
 
 
 @pytest.mark.thorough
+def test_a_remapped_64_bit_patch_with_a_residual_lists_only_tiles_that_do_not_spill():
+    layer = "dense", "NHWC", "float32-fast", "sm_89", "half vectors"
+    setting = Setting(*layer, "bias, residual, relu6", "replicate", index_bits=64)
+    plans = [plan for plan in setting.plans() if plan.algorithm == "patch"]
+    assert plans
+    for plan in plans:
+        assert_no_spills(plan)
+
+
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("layout", "dtype", "arch", "alignment", "index_bits", "family"),
     [

@@ -12,6 +12,7 @@ from gpuconv.core.tensor import VECTOR_BYTES, WORD_BYTES
 from gpuconv.core.work import Counts
 from gpuconv.families.common import tensor_cores
 from gpuconv.families.common.config import Config
+from gpuconv.families.common.geometry import index_for
 from gpuconv.families.common.output import Output, int8_output, vector_output
 from gpuconv.families.common.shortlist import shortlist
 from gpuconv.families.common.sm import WAVEFRONT_BYTES
@@ -56,8 +57,12 @@ def candidates(
 ) -> Iterator[Candidate]:
     w = filter_taps_in_vectors(problem, target, workspace)
     problem = replace(problem, w=w.tensor)
+    # Remapped 64-bit coordinates and a residual leave no room for the most accumulators.
+    is_rare = problem.residual is not None and problem.padding_mode != "zeros"
+    is_crowded = is_rare and index_for(problem).bits == 64
     for tile in shortlist(TILES, problem, target):
-        spills = tile in FULLEST_TILES and summed_lines(tile, problem.quantization)
+        spills = tile in FULLEST_TILES and summed_lines(tile, problem.quantization) > 0
+        spills = spills or (is_crowded and tile.mmas == 32)
         if spills or not suits_channels(tile.channels, problem):
             continue
         output = vector_output(problem).narrowed(tile.warp_pixels, tile.warp_channels)
