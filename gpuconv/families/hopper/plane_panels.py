@@ -3,13 +3,13 @@
 import math
 from typing import Self
 
-from gpuconv.core.axis import Axis, ceil_div
+from gpuconv.core.axis import ceil_div
 from gpuconv.core.plan import Box, TensorMap
 from gpuconv.core.problem import Problem
 from gpuconv.core.tensor import VECTOR_BYTES, Tensor
 from gpuconv.families.common.index import Divisor, Index
 from gpuconv.families.common.structs import Struct
-from gpuconv.families.hopper.tensor_maps import LINE_BYTES, MAX_SIZE, tiled_map
+from gpuconv.families.hopper.tensor_maps import LINE_BYTES, MAX_SIZE, is_plain_gemm, tiled_map
 
 ITEM_BYTES = 2  # wgmma transposes no other
 PANEL_PIXELS = PANEL_CHANNELS = LINE_BYTES // ITEM_BYTES
@@ -24,11 +24,11 @@ class PlanePanelsStruct(Struct):
 
 
 def are_planar(problem: Problem) -> bool:
-    """Whether each pixel of x meets only the same pixel of y, and maps describe both as planes."""
+    """Whether it is a plain GEMM, and maps describe x, y and the residual as planes."""
     return (
         problem.x.dtype.itemsize == problem.y.dtype.itemsize == ITEM_BYTES
         and not problem.x.is_channels_last
-        and all(axis == Axis(axis.input_size, 1, 1, axis.dilation) for axis in problem.axes)
+        and is_plain_gemm(problem)
         and all(map(planes_map, (problem.x, problem.y)))
         and all(planes_map(each, problem.groups) for each in (problem.y, problem.residual) if each)
     )

@@ -60,8 +60,8 @@ class Slabs(NamedTuple):
 
     @property
     def buffers(self) -> int:
-        is_narrowed = self.by_tma and not self.pixel_columns  # a line of pixels cannot be cut
-        return RESIDUAL_BUFFERS if is_narrowed and self.problem.residual else BUFFERS
+        can_halve_slabs = self.by_tma and not self.pixel_columns  # a panel cannot be cut
+        return RESIDUAL_BUFFERS if can_halve_slabs and self.problem.residual else BUFFERS
 
     def pixels(self, tile_pixels: int) -> int:
         """Of a slab. TMA always stores a whole one, so then they divide the tile."""

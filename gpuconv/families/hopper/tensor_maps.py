@@ -104,11 +104,15 @@ def make_readable(
     return problem.reading(x.tensor, w.tensor), (*x.steps, *w.steps)
 
 
+def is_plain_gemm(problem: Problem) -> bool:
+    """One tap, with no stride or pads: each pixel of x meets only the same pixel of y."""
+    return all(axis == Axis(axis.input_size, 1, 1, axis.dilation) for axis in problem.axes)
+
+
 def input_map(problem: Problem, pixels: int) -> TensorMap:
     """A matrix of pixels where the filter has one tap, or else the images for im2col."""
     x, line = problem.x, LINE_BYTES // problem.dtype.itemsize
-    is_pointwise = all(axis == Axis(axis.input_size, 1, 1, axis.dilation) for axis in problem.axes)
-    if is_pointwise and _strides_bytes(x, _pixel_axes(problem)):
+    if is_plain_gemm(problem) and _strides_bytes(x, _pixel_axes(problem)):
         return _map(x, _pixel_axes(problem), Box((line, pixels)))
     fastest_first = problem.axes[::-1]
     lower, upper = zip(*map(_corners, fastest_first), strict=True)

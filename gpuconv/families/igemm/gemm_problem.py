@@ -35,7 +35,7 @@ BASE_REGISTERS = 31
 COORDINATE_REGISTERS = 4  # more where windows are coordinates, not masks
 WIDE_REMAP_REGISTERS = 16  # more where 64-bit coordinates are remapped into the image
 WIDE_VOLUME_REGISTERS = 6  # more for each window of three axes, with 64-bit offsets
-SM_120_WIDE_REGISTERS = 8  # and for each window of any, where ptxas keeps more of them live
+SM_120_WIDE_REGISTERS = 8  # more for each window with 64-bit offsets, from sm_120
 RESIDUAL_REGISTERS = 80  # a batch of loads in the epilogue, with their addresses
 SAMPLE_REGISTERS = 6  # more where the pointers have moved, and so are no longer constants
 SPARE_REGISTERS = 10  # before the compiler is held to an occupancy
@@ -125,7 +125,7 @@ class GemmProblem:
         self._operand_bytes, self._result_bytes = problem.operand_bytes, problem.y.size_bytes
         self._item_bytes, self._output_bytes = problem.dtype.itemsize, problem.y.dtype.itemsize
         group_bytes = problem.group_inputs * self._item_bytes if problem.groups > 1 else 0
-        self._sparsity = max(1, LEAST_REQUEST_BYTES / group_bytes) if group_bytes else 1
+        self._overfetch = max(1, LEAST_REQUEST_BYTES / group_bytes) if group_bytes else 1
         self._sum_bytes, self._is_depthwise = (
             sum_dtype(problem.dtype).itemsize,
             problem.is_depthwise,
@@ -219,7 +219,9 @@ class GemmProblem:
     def work(self, gemm: Gemm, splits: int, resident: int) -> Work:
         iterations = ceil_div(self.gemm_k, gemm.tile_k * splits)
         are_channels_copied = gemm.input_k_major and gemm.channels_fastest
-        input_lines = min(gemm.pixels, self.pixels) * (self._sparsity if are_channels_copied else 1)
+        input_lines = min(gemm.pixels, self.pixels) * (
+            self._overfetch if are_channels_copied else 1
+        )
         warps = gemm.threads // WARP_THREADS
         l2_bytes = (
             (input_lines + min(gemm.channels, self.channels)) * gemm.tile_k * self._item_bytes

@@ -58,8 +58,8 @@ def candidates(
     w = filter_taps_in_vectors(problem, target, workspace)
     problem = replace(problem, w=w.tensor)
     # Remapped 64-bit coordinates and a residual leave no room for the most accumulators.
-    is_rare = problem.residual is not None and problem.padding_mode != "zeros"
-    is_crowded = is_rare and index_for(problem).bits == 64
+    remaps_and_adds = problem.residual is not None and problem.padding_mode != "zeros"
+    is_crowded = remaps_and_adds and index_for(problem).bits == 64
     for tile in shortlist(TILES, problem, target):
         spills = tile in FULLEST_TILES and summed_lines(tile, problem.quantization) > 0
         spills = spills or (is_crowded and tile.mmas == 32)

@@ -12,7 +12,7 @@ from gpuconv.families.common.output import has_pixel_columns
 from gpuconv.families.common.sm import BANK_VECTORS, WAVEFRONT_BYTES
 
 WIDTHS = (16, 32, 64, 128)  # of a strip, at most
-MOST_WHOLE_WIDTH = 256  # of planes that are also listed uncut
+MOST_WHOLE_WIDTH = 256  # of one more strip for an NCHW output, which cuts few rows
 MATRIX_ROWS = BANK_VECTORS  # of an ldmatrix, each a slot of 16 bytes
 
 
@@ -124,10 +124,10 @@ def _cuts(problem: Problem, tile_pixels: int) -> Iterator[_Cut]:
     if has_pixel_columns(problem):
         # Two strips should not write one sector.
         multiple = max(MATRIX_ROWS, SECTOR_BYTES // problem.y.dtype.itemsize)
-        other = min(whole, MOST_WHOLE_WIDTH)
+        extra_width = min(whole, MOST_WHOLE_WIDTH)
     else:
-        multiple = other = MATRIX_ROWS
-    widths = {min(_at_least(width, 0, multiple), whole) for width in (*even_widths, other)}
+        multiple = extra_width = MATRIX_ROWS
+    widths = {min(_at_least(width, 0, multiple), whole) for width in (*even_widths, extra_width)}
     if rows.output_size * WIDTHS[-1] < 2 * tile_pixels:
         widths.add(min(whole, tile_pixels))
     for width in sorted(widths, reverse=True):
