@@ -2,6 +2,7 @@
 #pragma once
 
 #include "box_output.cuh"
+#include "ptx_opaque.cuh"
 #include "tile_terms.cuh"
 
 using WeightArray = SharedArray<Sum, STAGGERED_WEIGHTS>;  // (k, c, r, s)
@@ -128,12 +129,13 @@ struct SlidingAccumulators {
     if constexpr (ROWS == TAP_ROWS) {
       add_rows<ROWS, TAPS>(cursor);
     } else {
+      // A compiler that sees the passes overlap keeps every row's window for the next, and spills.
       int r = rows.first;
 #pragma unroll 1
-      for (; r + ROWS <= rows.end; r += ROWS) add_rows<ROWS, TAPS>(below(cursor, r));
+      for (; r + ROWS <= rows.end; r += ROWS) add_rows<ROWS, TAPS>(below(cursor, ptx::opaque(r)));
       if constexpr (ROWS > 1 && TAP_ROWS % ROWS != 0) {
 #pragma unroll 1
-        for (; r < rows.end; ++r) add_rows<1, TAPS>(below(cursor, r));
+        for (; r < rows.end; ++r) add_rows<1, TAPS>(below(cursor, ptx::opaque(r)));
       }
     }
   }

@@ -1,7 +1,7 @@
 """The few tiles that are worth a candidate for a problem."""
 
 from gpuconv.core.axis import balanced
-from gpuconv.core.dtypes import FLOAT64, real_dtype, sum_dtype, term_fmas
+from gpuconv.core.dtypes import sum_dtype, term_fmas
 from gpuconv.core.problem import Problem
 from gpuconv.core.target import Target
 from gpuconv.core.tensor import VECTOR_BYTES
@@ -42,14 +42,14 @@ def microkernels_for(problem: Problem, target: Target, only_smallest: bool) -> l
             ]
         return list(filter(None, map(unroll, microkernels)))
 
-    *larger, smallest = _tiles(problem, target, vector)
+    *larger, smallest = _tiles(problem, vector)
     microkernels = [] if only_smallest or across.stride > MOST_STRIDE else microkernels_of(larger)
     if not microkernels or problem.y.size < target.sm_share * BUSY_THREADS * larger[0].accumulators:
         microkernels += microkernels_of([smallest])
     return microkernels or microkernels_of([smallest._replace(rows=1)])
 
 
-def _tiles(problem: Problem, target: Target, vector: int) -> list[Tile]:
+def _tiles(problem: Problem, vector: int) -> list[Tile]:
     """A tile's width is a whole number of 16-byte vectors."""
     height, width = problem.y.shape[-2:]
     is_wide = problem.axes[-1].taps >= LEAST_WIDE_TAPS or height == 1
@@ -64,8 +64,6 @@ def _tiles(problem: Problem, target: Target, vector: int) -> list[Tile]:
     if channels == 1:
         tall = Tile(min(7, 8, key=lambda rows: -height % rows), vector, 1)
         long = Tile(1, (8 if 4 * vector < width <= 8 * vector else 4) * vector, 1)
-        if target.capability >= 100 and real_dtype(problem.dtype) == FLOAT64:
-            return [long, smallest]  # there ptxas keeps the windows of all rows at once, and spills
         return [tall, *([long] if is_wide else []), Tile(2, vector, 1)]
     # In complex128, the windows of four rows would not fit the registers.
     is_one_row = 2 * vector < width and (width <= 4 * vector or vector == 1)
