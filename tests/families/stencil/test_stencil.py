@@ -142,6 +142,18 @@ def test_paths_in_other_types_and_layouts(is_full, device):
         check_stencils(device, path.family, **arguments_of(path, dtype, view))
 
 
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("arch", "dtype", "taps"),
+    [("sm_100", "float32", 13), ("sm_120", "float32", 31), ("sm_100", "float64", 11)],
+)
+def test_a_tall_tile_keeps_no_windows_between_passes_of_the_filter(arch, dtype, taps):
+    """From sm_100 the compiler would, and they spill."""
+    x, w = integers((1, 2, 20 + taps, 23 + taps), dtype), integers((2, 1, taps, taps), dtype, 2)
+    plans = check_stencils(device_for(arch), "depthwise", x=x, w=w, groups=2)
+    assert any(constants_of(plan)["TILE_ROWS"] == "7" for plan in plans)
+
+
 def test_epilogue_in_place(device):
     x = lay_out(integers((2, 3, 13, 21), "float32"), "channels_last")
     w = integers((16, 3, 3, 3), "float32")
