@@ -22,7 +22,7 @@ from tests.arrays import assert_identical, integers, spread
 from tests.candidates import check_every_candidate, check_plans, constants_of, id_of
 from tests.devices import Emulated, device_for, modern_device
 from tests.families.ranks import KERNELS, Layer, random_layer
-from tests.families.spills import check_without_spills
+from tests.families.spills import assert_no_spills, check_without_spills
 
 FAST = {"precision": "fast"}
 CUBE = (3, 3, 3)
@@ -160,6 +160,16 @@ def test_random_geometry(spec, rank, is_full):
             check_without_spills(device, [plans[seed % len(plans)]], **arguments)
             checked += 1
     assert checked == wanted
+
+
+@pytest.mark.thorough
+def test_a_volume_of_doubles_with_a_residual_lists_only_tiles_that_do_not_spill():
+    shapes = (1, 8, 6, 6, 4), (128, 8, 2, 3, 3)
+    layer = Layer(mma_float64.SPEC, *shapes, dtype="float64", has_epilogue=True)
+    plans = layer.plans(device_for("sm_90"), layer.arguments())
+    assert plans
+    for plan in plans:
+        assert_no_spills(plan)
 
 
 @pytest.mark.thorough

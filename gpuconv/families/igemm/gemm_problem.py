@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gpuconv.core.axis import ceil_div
-from gpuconv.core.dtypes import sum_dtype
+from gpuconv.core.dtypes import FLOAT64, sum_dtype
 from gpuconv.core.plan import Capacity, Launch, TaggedPointer
 from gpuconv.core.problem import Problem
 from gpuconv.core.target import MAX_REGISTERS_PER_THREAD, WARP_THREADS, Target
@@ -37,6 +37,7 @@ WIDE_REMAP_REGISTERS = 16  # more where 64-bit coordinates are remapped into the
 WIDE_VOLUME_REGISTERS = 6  # more for each window of three axes, with 64-bit offsets
 SM_120_WIDE_REGISTERS = 8  # more for each window with 64-bit offsets, from sm_120
 RESIDUAL_REGISTERS = 80  # a batch of loads in the epilogue, with their addresses
+FLOAT64_VOLUME_REGISTERS = 20  # more for a residual of doubles in planes of three axes
 SAMPLE_REGISTERS = 6  # more where the pointers have moved, and so are no longer constants
 SPARE_REGISTERS = 10  # before the compiler is held to an occupancy
 
@@ -281,10 +282,18 @@ class GemmProblem:
         if not gemm.async_copies:
             piece_words = max(2, gemm.piece * self.problem.dtype.itemsize // WORD_BYTES)
             in_loop += gemm.pieces * (piece_words + 2 * (index_words - 1))
-        in_epilogue = RESIDUAL_REGISTERS * index_words if self.problem.residual else 0
-        in_epilogue = max(in_epilogue, LOAD_REGISTERS * gemm.has_fixup)
+        in_epilogue = max(self._residual_registers() * index_words, LOAD_REGISTERS * gemm.has_fixup)
         pointers = SAMPLE_REGISTERS if self.problem.samples else 0
         return BASE_REGISTERS + pointers + gemm.accumulator_registers + max(in_loop, in_epilogue)
+
+    def _residual_registers(self) -> int:
+        problem = self.problem
+        if not problem.residual:
+            return 0
+        is_planar_volume = len(problem.axes) >= 3 and not problem.y.is_channels_last
+        if problem.dtype == FLOAT64 and is_planar_volume:
+            return RESIDUAL_REGISTERS + FLOAT64_VOLUME_REGISTERS
+        return RESIDUAL_REGISTERS
 
 
 @functools.lru_cache(maxsize=1024)
