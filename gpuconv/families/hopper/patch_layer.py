@@ -7,18 +7,12 @@ from gpuconv.core.axis import ceil_div
 from gpuconv.core.problem import Problem
 from gpuconv.core.target import MBARRIER_BYTES, Limits, Target
 from gpuconv.core.tensor import VECTOR_BYTES
-from gpuconv.families.common.geometry import (
-    OVERRUN,
-    index_for,
-)
+from gpuconv.families.common.geometry import OVERRUN, index_for
 from gpuconv.families.common.tensor_cores import STEP_BYTES
 from gpuconv.families.hopper.cell_grid import CellGrid
 from gpuconv.families.hopper.clusters import resident_blocks
 from gpuconv.families.hopper.slabs import Slabs
-from gpuconv.families.hopper.tensor_maps import (
-    LINE_BYTES,
-    straddles_runs,
-)
+from gpuconv.families.hopper.tensor_maps import LINE_BYTES, straddles_runs
 from gpuconv.families.hopper.tiles import BAND_CHANNELS, OUTPUT_BYTES, Tile
 
 ITEM_BYTES = 2

@@ -37,7 +37,7 @@ WIDE_REMAP_REGISTERS = 16  # more where 64-bit coordinates are remapped into the
 WIDE_VOLUME_REGISTERS = 6  # more for each window of three axes, with 64-bit offsets
 SM_120_WIDE_REGISTERS = 8  # more for each window with 64-bit offsets, from sm_120
 RESIDUAL_REGISTERS = 80  # a batch of loads in the epilogue, with their addresses
-FLOAT64_VOLUME_REGISTERS = 20  # more for a residual of doubles in planes of three axes
+FLOAT64_VOLUME_REGISTERS = 20  # more for a float64 residual in NCDHW
 SAMPLE_REGISTERS = 6  # more where the pointers have moved, and so are no longer constants
 SPARE_REGISTERS = 10  # before the compiler is held to an occupancy
 

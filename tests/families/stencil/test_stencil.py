@@ -148,7 +148,7 @@ def test_paths_in_other_types_and_layouts(is_full, device):
     [("sm_100", "float32", 13), ("sm_120", "float32", 31), ("sm_100", "float64", 11)],
 )
 def test_a_tall_tile_keeps_no_windows_between_passes_of_the_filter(arch, dtype, taps):
-    """From sm_100 the compiler would, and they spill."""
+    """From sm_100 the compiler would keep the windows in registers, and spill."""
     x, w = integers((1, 2, 20 + taps, 23 + taps), dtype), integers((2, 1, taps, taps), dtype, 2)
     plans = check_stencils(device_for(arch), "depthwise", x=x, w=w, groups=2)
     assert any(constants_of(plan)["TILE_ROWS"] == "7" for plan in plans)
